@@ -1,0 +1,205 @@
+//! The streaming reader.
+
+mod columns;
+mod records;
+mod sniff;
+mod source;
+
+use std::io::{self, Read};
+
+use crate::wire::envelope::{ENVELOPE_BYTES, Envelope, MAGIC};
+use crate::wire::limits::{MAX_CHUNK_BYTES, MAX_COMPRESSED_BYTES};
+use crate::wire::references::Defined;
+use crate::wire::tags::REQUIRED;
+use crate::{Anomaly, Dictionary, Event, FORMAT_VERSION, Fault, Header, Nanos, ReadError};
+use source::Source;
+
+/// The next piece of a trace.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Item {
+    /// A chunk that passed every check.
+    Chunk(Box<Chunk>),
+    /// Bytes that were skipped. The next chunk, if any, opens a segment.
+    Damage(Damage),
+}
+
+/// The content of one chunk. Every id in it is defined, here or earlier in its segment.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Chunk {
+    /// The version that it was written in.
+    pub format_version: u16,
+    /// Present when the chunk opens a segment, which forgets all earlier definitions.
+    pub header: Option<Header>,
+    /// The time that it covers begins here.
+    pub start: Nanos,
+    /// The time that it covers ends here.
+    pub end: Nanos,
+    /// What it adds to the segment's dictionary.
+    pub definitions: Dictionary,
+    /// Its events, in time order.
+    pub events: Vec<Event>,
+    /// What it adds to the counts of anomalies.
+    pub anomalies: Vec<Anomaly>,
+    /// The writer finished here.
+    pub closes_trace: bool,
+}
+
+/// A stretch of the file that cannot be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Damage {
+    /// Where it begins.
+    pub offset: u64,
+    /// Its length.
+    pub skipped_bytes: u64,
+    /// What is wrong at `offset`.
+    pub fault: Fault,
+}
+
+/// Reads a trace from any byte stream, holding one chunk at a time.
+pub struct Reader<R> {
+    source: Source<R>,
+    /// The segment, sequence number and start of the chunk that would continue the last one.
+    expected: Option<(u32, u32, Nanos)>,
+    defined: Defined,
+    any_chunk_read: bool,
+    /// What to report if the file ends without one good chunk.
+    verdict: Option<ReadError>,
+}
+
+/// Damage is skipped; everything else ends the reading.
+enum Failure {
+    Damage(Fault),
+    Fatal(ReadError),
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Damage(fault)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Fatal(error.into())
+    }
+}
+
+fn skip_unknown(what: &'static str, tag: u16) -> Result<(), Failure> {
+    match tag & REQUIRED {
+        0 => Ok(()),
+        _ => Err(Failure::Fatal(ReadError::UnknownRequired { what, tag })),
+    }
+}
+
+impl<R: Read> Reader<R> {
+    /// Reads from `source`, which needs no buffering.
+    pub fn new(source: R) -> Self {
+        Self {
+            source: Source::new(source),
+            expected: None,
+            defined: Defined::default(),
+            any_chunk_read: false,
+            verdict: None,
+        }
+    }
+
+    /// Returns the next piece, or `None` at the end.
+    pub fn read(&mut self) -> Result<Option<Item>, ReadError> {
+        let offset = self.source.offset();
+        if offset == 0 {
+            self.check_identity()?;
+        }
+        if self.source.peek(1)?.is_empty() {
+            return Ok(None);
+        }
+        match self.read_chunk() {
+            Ok(chunk) => {
+                self.any_chunk_read = true;
+                Ok(Some(Item::Chunk(Box::new(chunk))))
+            }
+            Err(Failure::Fatal(error)) => Err(error),
+            Err(Failure::Damage(fault)) => {
+                self.expected = None;
+                self.source.advance(1);
+                self.source.skip_to_segment()?;
+                if !self.any_chunk_read && self.source.peek(1)?.is_empty() {
+                    return Err(self.verdict.take().unwrap_or(ReadError::Unreadable(fault)));
+                }
+                let skipped_bytes = self.source.offset() - offset;
+                Ok(Some(Item::Damage(Damage { offset, skipped_bytes, fault })))
+            }
+        }
+    }
+
+    /// How many bytes were read or skipped.
+    pub fn offset(&self) -> u64 {
+        self.source.offset()
+    }
+
+    fn check_identity(&mut self) -> Result<(), ReadError> {
+        let head = self.source.peek(sniff::SNIFF_BYTES)?;
+        // One wrong byte in the magic is damage; more, and this never was a trace.
+        let wrong_bytes = head.iter().zip(MAGIC).filter(|&(&found, byte)| found != byte).count();
+        if head.is_empty() {
+            return Err(ReadError::Empty);
+        } else if wrong_bytes > usize::from(head.len() >= ENVELOPE_BYTES) {
+            return Err(ReadError::Foreign(sniff::describe(head)));
+        }
+        self.verdict = match Envelope::stated_version(head) {
+            Some(version) => (version > FORMAT_VERSION).then_some(ReadError::NewerVersion(version)),
+            None if head.starts_with(b"\x89OFFTRC\r") => {
+                Some(ReadError::Foreign(sniff::describe(head)))
+            }
+            None => None,
+        };
+        Ok(())
+    }
+
+    fn read_chunk(&mut self) -> Result<Chunk, Failure> {
+        let envelope = self.read_envelope()?;
+        let total_bytes = ENVELOPE_BYTES + envelope.compressed_bytes as usize;
+        let body = self.source.peek(total_bytes)?.get(ENVELOPE_BYTES..total_bytes);
+        let body = body.ok_or(Fault::Cut)?;
+        if crc32fast::hash(body) != envelope.body_checksum {
+            return Err(Fault::Checksum.into());
+        }
+        let plain = zstd::bulk::decompress(body, envelope.plain_bytes as usize)
+            .ok()
+            .filter(|plain| plain.len() == envelope.plain_bytes as usize)
+            .ok_or(Fault::Malformed("the compressed data"))?;
+
+        if envelope.sequence == 0 {
+            self.defined = Defined::default();
+        }
+        let chunk = records::decode(&envelope, &plain, &mut self.defined)?;
+        self.source.advance(total_bytes);
+        self.expected = (!chunk.closes_trace)
+            .then(|| (envelope.segment, envelope.sequence.wrapping_add(1), envelope.end));
+        Ok(chunk)
+    }
+
+    fn read_envelope(&mut self) -> Result<Envelope, Failure> {
+        let bytes = self.source.peek(ENVELOPE_BYTES)?;
+        if bytes.len() < ENVELOPE_BYTES {
+            return Err(Fault::Cut.into());
+        }
+        let envelope = Envelope::parse(bytes).ok_or(Fault::Checksum)?;
+        let place = (envelope.segment, envelope.sequence, envelope.start);
+        if envelope.version > FORMAT_VERSION {
+            Err(Failure::Fatal(ReadError::NewerVersion(envelope.version)))
+        } else if envelope.version == 0 {
+            Err(Fault::Malformed("the format version").into())
+        } else if envelope.compressed_bytes as usize > MAX_COMPRESSED_BYTES
+            || envelope.plain_bytes as usize > MAX_CHUNK_BYTES
+        {
+            Err(Fault::TooLarge("the size of a chunk").into())
+        } else if envelope.sequence != 0 && self.expected != Some(place) {
+            Err(Fault::OutOfSequence.into())
+        } else {
+            Ok(envelope)
+        }
+    }
+}

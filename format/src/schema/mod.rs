@@ -1,0 +1,17 @@
+//! What a trace can say.
+//!
+//! A released struct never gains a field: a new fact gets a new record, column or event kind.
+
+mod dictionary;
+mod event;
+mod header;
+mod ids;
+mod text;
+mod time;
+
+pub use dictionary::{Dictionary, Frame, Module, ModuleKind, Stack, Symbol};
+pub use event::*;
+pub use header::{Anomaly, Header, RecordingId};
+pub use ids::{Cpu, FrameId, ModuleId, ParseIdError, Pid, StackId, SymbolId, Tid};
+pub use text::{Text, printable};
+pub use time::{Nanos, ParseTimeError};

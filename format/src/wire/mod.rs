@@ -1,0 +1,9 @@
+//! The byte layout that the writer and the reader share.
+
+pub mod envelope;
+pub mod limits;
+pub mod payload;
+pub mod references;
+pub mod tagged;
+pub mod tags;
+pub mod varint;

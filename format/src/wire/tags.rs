@@ -1,0 +1,90 @@
+//! The numbers of records, columns and event kinds.
+
+/// A reader that does not know a tag with this bit must refuse the trace.
+pub const REQUIRED: u16 = 0x8000;
+
+pub mod record {
+    pub const HEADER: u16 = 0x8001;
+    pub const MODULE: u16 = 0x8002;
+    pub const SYMBOL: u16 = 0x8003;
+    pub const FRAME: u16 = 0x8004;
+    pub const STACK: u16 = 0x8005;
+    pub const EVENTS: u16 = 0x8006;
+    pub const END: u16 = 0x8007;
+    pub const ANOMALY: u16 = 0x0008;
+}
+
+/// The columns of an `EVENTS` record, in the order of their tags.
+#[derive(Clone, Copy)]
+pub enum Column {
+    Kind,
+    TimeLow,
+    TimeHigh,
+    Cpu,
+    Tid,
+    Origin,
+    Period,
+    State,
+    RawState,
+    Priority,
+    Next,
+    Stack,
+    Object,
+    Waker,
+    WakerStack,
+    CpuSample,
+    Details,
+}
+
+impl Column {
+    pub const COUNT: usize = Self::Details as usize + 1;
+    const FIRST_TAG: u16 = REQUIRED + 1;
+
+    pub fn tags() -> impl Iterator<Item = u16> {
+        (Self::FIRST_TAG..).take(Self::COUNT)
+    }
+
+    pub fn index_of(tag: u16) -> Option<usize> {
+        tag.checked_sub(Self::FIRST_TAG).map(usize::from).filter(|&index| index < Self::COUNT)
+    }
+}
+
+pub mod kind {
+    pub const SWITCH_IN: u8 = 0;
+    pub const SLEPT: u8 = 1;
+    pub const PREEMPTED: u8 = 2;
+    pub const SLEPT_SAMPLED: u8 = 3;
+    pub const PREEMPTED_SAMPLED: u8 = 4;
+    pub const WAKEUP: u8 = 5;
+    pub const CPU_SAMPLE: u8 = 6;
+    pub const EXIT: u8 = 7;
+
+    /// Every kind from here up, known or not, takes one entry of the `Details` column.
+    pub const FIRST_WITH_DETAILS: u8 = 32;
+    pub const PRESENT: u8 = 32;
+    pub const FORK: u8 = 33;
+    pub const EXEC: u8 = 34;
+    pub const COMM: u8 = 35;
+    pub const TITLE: u8 = 36;
+    pub const CGROUP: u8 = 37;
+    pub const LOSS: u8 = 38;
+    pub const PROBE: u8 = 39;
+    pub const DESCRIPTOR: u8 = 40;
+    pub const OUTSIDER: u8 = 41;
+    pub const COUNTER: u8 = 42;
+}
+
+/// The first number of an entry in the `Object` column.
+pub mod object {
+    pub const NONE: u64 = 0;
+    pub const FUTEX: u64 = 1;
+    pub const DESCRIPTOR: u64 = 2;
+}
+
+/// The first number of an entry in the `Waker` column.
+pub mod waker {
+    pub const THREAD: u64 = 0;
+    pub const INVISIBLE: u64 = 1;
+    pub const HARD_INTERRUPT: u64 = 2;
+    pub const SOFT_INTERRUPT: u64 = 3;
+}

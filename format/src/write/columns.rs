@@ -1,0 +1,128 @@
+//! Packs events into columns, which compress far better than rows.
+
+use bincode::Encode;
+
+use crate::wire::tags::{Column, kind, object, waker};
+use crate::wire::{payload, tagged, varint};
+use crate::{Event, EventKind, Fault, Nanos, Object, Sample, Waker, Wakeup};
+
+#[derive(Default)]
+pub struct Columns {
+    columns: [Vec<u8>; Column::COUNT],
+}
+
+impl Columns {
+    pub fn event_count(&self) -> usize {
+        self.columns[Column::Kind as usize].len()
+    }
+
+    pub fn detail_bytes(&self) -> usize {
+        self.columns[Column::Details as usize].len()
+    }
+
+    pub fn push(&mut self, event: &Event, since_previous: Nanos) -> Result<(), Fault> {
+        let kind = self.kind(&event.kind)?;
+        self.byte(Column::Kind, kind);
+        // The low byte is noise. Kept apart, it does not spoil the compression of the rest.
+        self.byte(Column::TimeLow, since_previous.0 as u8);
+        self.number(Column::TimeHigh, since_previous.0 >> 8);
+        self.number(Column::Cpu, event.cpu.0);
+        self.number(Column::Tid, event.tid.0);
+        Ok(())
+    }
+
+    /// Returns the payload of an `EVENTS` record and starts afresh.
+    pub fn take(&mut self) -> Vec<u8> {
+        let mut record = Vec::new();
+        for (tag, column) in Column::tags().zip(&mut self.columns) {
+            if !column.is_empty() {
+                tagged::put(&mut record, tag, column);
+                column.clear();
+            }
+        }
+        record
+    }
+
+    fn kind(&mut self, event: &EventKind) -> Result<u8, Fault> {
+        Ok(match event {
+            EventKind::SwitchIn => kind::SWITCH_IN,
+            EventKind::SwitchOut(out) => match (&out.sample, out.preempted) {
+                (None, false) => kind::SLEPT,
+                (None, true) => kind::PREEMPTED,
+                (Some(sample), preempted) => {
+                    self.sample(sample);
+                    if preempted { kind::PREEMPTED_SAMPLED } else { kind::SLEPT_SAMPLED }
+                }
+            },
+            EventKind::Wakeup(wakeup) => {
+                self.wakeup(wakeup);
+                kind::WAKEUP
+            }
+            EventKind::CpuSample(sample) => {
+                self.number(Column::CpuSample, sample.period.0);
+                self.optional(Column::CpuSample, sample.stack.map(|id| id.0));
+                kind::CPU_SAMPLE
+            }
+            EventKind::Exit => kind::EXIT,
+            EventKind::Present(details) => self.details(kind::PRESENT, details)?,
+            EventKind::Fork(details) => self.details(kind::FORK, details)?,
+            EventKind::Exec(details) => self.details(kind::EXEC, details)?,
+            EventKind::Comm(details) => self.details(kind::COMM, details)?,
+            EventKind::Title(details) => self.details(kind::TITLE, details)?,
+            EventKind::Cgroup(details) => self.details(kind::CGROUP, details)?,
+            EventKind::Loss(details) => self.details(kind::LOSS, details)?,
+            EventKind::Probe(details) => self.details(kind::PROBE, details)?,
+            EventKind::Descriptor(details) => self.details(kind::DESCRIPTOR, details)?,
+            EventKind::Outsider(details) => self.details(kind::OUTSIDER, details)?,
+            EventKind::Counter(details) => self.details(kind::COUNTER, details)?,
+        })
+    }
+
+    fn sample(&mut self, sample: &Sample) {
+        self.byte(Column::Origin, sample.origin.0);
+        self.number(Column::Period, sample.period);
+        self.byte(Column::State, sample.state.0);
+        self.number(Column::RawState, sample.raw_state);
+        self.number(Column::Priority, varint::zigzag(sample.priority));
+        self.optional(Column::Next, sample.next.map(|tid| tid.0));
+        self.optional(Column::Stack, sample.stack.map(|id| id.0));
+        let (kind, value) = match sample.object {
+            None => (object::NONE, 0),
+            Some(Object::Futex(address)) => (object::FUTEX, address),
+            Some(Object::Descriptor(number)) => (object::DESCRIPTOR, number.into()),
+        };
+        self.number(Column::Object, kind);
+        self.number(Column::Object, value);
+    }
+
+    fn wakeup(&mut self, wakeup: &Wakeup) {
+        let (kind, tid) = match wakeup.waker {
+            Waker::Thread(tid) => (waker::THREAD, tid.0),
+            Waker::Invisible => (waker::INVISIBLE, 0),
+            Waker::HardInterrupt => (waker::HARD_INTERRUPT, 0),
+            Waker::SoftInterrupt => (waker::SOFT_INTERRUPT, 0),
+        };
+        self.number(Column::Waker, kind);
+        self.number(Column::Waker, tid);
+        self.optional(Column::WakerStack, wakeup.stack.map(|id| id.0));
+    }
+
+    fn details(&mut self, kind: u8, details: &impl Encode) -> Result<u8, Fault> {
+        let bytes = payload::encode(details)?;
+        self.number(Column::Details, bytes.len() as u64);
+        self.columns[Column::Details as usize].extend_from_slice(&bytes);
+        Ok(kind)
+    }
+
+    fn byte(&mut self, column: Column, value: u8) {
+        self.columns[column as usize].push(value);
+    }
+
+    fn number(&mut self, column: Column, value: impl Into<u64>) {
+        varint::put(&mut self.columns[column as usize], value.into());
+    }
+
+    fn optional(&mut self, column: Column, value: Option<u32>) {
+        self.number(column, value.map_or(0, |value| u64::from(value) + 1));
+    }
+}
