@@ -9,9 +9,9 @@
 //! let mut writer = Writer::new(Vec::new(), &Header::default())?;
 //! let event = Event { time: Nanos(5), cpu: Cpu(0), tid: Tid(42), kind: EventKind::SwitchIn };
 //! writer.event(&event)?;
-//! let bytes = writer.finish(Nanos(9))?;
+//! writer.close(Nanos(9))?;
 //!
-//! let mut reader = Reader::new(bytes.as_slice());
+//! let mut reader = Reader::new(writer.sink().as_slice());
 //! let Some(Item::Chunk(chunk)) = reader.read()? else { panic!("one chunk was written") };
 //! assert_eq!(chunk.events, [event]);
 //! assert!(chunk.closes_trace);

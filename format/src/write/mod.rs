@@ -22,7 +22,7 @@ const FULL_CHUNK_BYTES: usize = 1 << 20;
 /// Writes a trace, one chunk at a time.
 ///
 /// What was handed over since the last [`flush`](Self::flush) is not written on drop, where an
-/// error would go unseen: end with [`finish`](Self::finish).
+/// error would go unseen: end with [`close`](Self::close).
 pub struct Writer<W> {
     sink: W,
     compressor: zstd::bulk::Compressor<'static>,
@@ -55,10 +55,19 @@ impl<W: Write> Writer<W> {
         Ok(writer)
     }
 
-    /// Ends the segment at `header.start` and begins the next, in which no id is defined yet.
-    pub fn next_segment(&mut self, header: &Header) -> Result<(), WriteError> {
-        self.flush(header.start)?;
-        self.open_segment(header)
+    /// Begins a segment, in which no id is defined yet. The last one must have been flushed up to
+    /// its end.
+    pub fn open_segment(&mut self, header: &Header) -> Result<(), WriteError> {
+        if !self.records.is_empty() || self.columns.event_count() > 0 {
+            self.flush(self.now)?;
+        }
+        tagged::put(&mut self.records, record::HEADER, &payload::encode(header)?);
+        self.segment = header.segment;
+        self.sequence = 0;
+        self.defined = Defined::default();
+        self.chunk_start = header.start;
+        self.now = header.start;
+        Ok(())
     }
 
     /// Defines a module.
@@ -102,10 +111,15 @@ impl<W: Write> Writer<W> {
         self.write_chunk(until, false)
     }
 
-    /// Closes the trace at `end` and returns the sink.
-    pub fn finish(mut self, end: Nanos) -> Result<W, WriteError> {
-        self.write_chunk(end, true)?;
-        Ok(self.sink)
+    /// Closes the trace at `end`. Only [`open_segment`](Self::open_segment) may follow, for
+    /// example after the sink has moved on to another file.
+    pub fn close(&mut self, end: Nanos) -> Result<(), WriteError> {
+        self.write_chunk(end, true)
+    }
+
+    /// The sink, which has been given whole chunks only.
+    pub fn sink(&mut self) -> &mut W {
+        &mut self.sink
     }
 
     /// The size of the trace so far.
@@ -116,16 +130,6 @@ impl<W: Write> Writer<W> {
     /// The encoded size of this segment's definitions, which a reader must hold in memory.
     pub fn definition_bytes(&self) -> usize {
         self.defined.bytes()
-    }
-
-    fn open_segment(&mut self, header: &Header) -> Result<(), WriteError> {
-        tagged::put(&mut self.records, record::HEADER, &payload::encode(header)?);
-        self.segment = header.segment;
-        self.sequence = 0;
-        self.defined = Defined::default();
-        self.chunk_start = header.start;
-        self.now = header.start;
-        Ok(())
     }
 
     fn define<Id>(

@@ -1,0 +1,83 @@
+//! Everything that `record` says, all of it on standard error.
+
+use std::ffi::OsStr;
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use offtrace_format::Text;
+use offtrace_record::{Control, Error, Output, Totals};
+
+const REFRESH: Duration = Duration::from_millis(250);
+const CLEAR_LINE: &str = "\r\x1b[K";
+
+/// A closed standard error is no reason to stop.
+pub fn say(message: impl Display) {
+    let _ = io::stderr().write_all(format!("record: {message}\n").as_bytes());
+}
+
+/// Shows notices, and on a terminal a status line, until `finished` disconnects.
+pub fn follow(control: &Control, finished: &Receiver<()>) {
+    let is_live =
+        io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    let mut has_status = false;
+    loop {
+        let is_running = finished.recv_timeout(REFRESH) == Err(RecvTimeoutError::Timeout);
+        let notices = control.take_notices();
+        if has_status && (!is_running || !notices.is_empty()) {
+            let _ = io::stderr().write_all(CLEAR_LINE.as_bytes());
+        }
+        notices.iter().for_each(|notice| say(format_args!("warning: {notice}")));
+        if !is_running {
+            return;
+        }
+        if let Some(totals) = control.totals().filter(|_| is_live) {
+            // The cursor goes back, so that the command's next line overwrites this one.
+            let line = format!("{CLEAR_LINE}recording: {}; Ctrl-C ends it\r", describe(&totals));
+            let _ = io::stderr().write_all(line.as_bytes());
+            has_status = true;
+        }
+    }
+}
+
+pub fn report(totals: &Totals, output: &Output) {
+    let next = match output {
+        Output::File(path) if path.as_os_str().as_bytes().starts_with(b"-") => {
+            format!("analyze ./{}", quoted(path.as_os_str()))
+        }
+        Output::File(path) => format!("analyze {}", quoted(path.as_os_str())),
+        _ => "analyze -".to_owned(),
+    };
+    let cure = if totals.lost_events > 0 { " (a larger --buffer-size loses less)" } else { "" };
+    say(format_args!("{}{cure}; next: {next}", describe(totals)));
+}
+
+pub fn report_error(error: &Error) {
+    if !matches!(error, Error::Unprivileged { .. }) {
+        return say(error);
+    }
+    // sudo has its own PATH, so the program is named in full.
+    let program = std::env::current_exe().map(Into::into).unwrap_or_else(|_| "record".into());
+    let words = [program].into_iter().chain(std::env::args_os().skip(1));
+    let words: Vec<String> = words.map(|word| quoted(&word)).collect();
+    say(format_args!("{error}; run: sudo {}", words.join(" ")));
+}
+
+fn describe(totals: &Totals) -> String {
+    let Totals { duration, switches, threads, lost_events, size, .. } = totals;
+    let switches = format!("{switches} switch{}", if *switches == 1 { "" } else { "es" });
+    let threads = format!("{threads} thread{}", if *threads == 1 { "" } else { "s" });
+    format!("{switches} of {threads} in {duration}, {lost_events} lost, {size}")
+}
+
+/// The word as a shell needs it.
+fn quoted(word: &OsStr) -> String {
+    let text = Text::new(word.as_bytes()).to_string();
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./,=:+@%".contains(c);
+    match !text.is_empty() && text.chars().all(is_plain) {
+        true => text,
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}

@@ -1,0 +1,64 @@
+//! `record`: writes a trace of why threads wait.
+
+mod args;
+mod console;
+mod signals;
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitCode;
+use std::sync::mpsc::channel;
+use std::time::Duration;
+
+use clap::Parser;
+use offtrace_record::{Control, Launched, record};
+
+/// As with `env` and `timeout`: a status that a command is unlikely to have.
+const OWN_FAILURE: u8 = 125;
+/// After Ctrl-C, which the command got too, it has this long to exit.
+const GRACE: Duration = Duration::from_secs(1);
+
+fn main() -> ExitCode {
+    let options = match args::Args::try_parse() {
+        Ok(args) => args.into_options(),
+        Err(usage) => {
+            let _ = usage.print();
+            return if usage.use_stderr() { OWN_FAILURE.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    let control = Control::default();
+    if let Err(error) = signals::forward_to(control.clone()) {
+        console::say(format_args!("cannot catch signals: {error}"));
+        return OWN_FAILURE.into();
+    }
+    let result = std::thread::scope(|scope| {
+        let (_running, finished) = channel();
+        let control = &control;
+        let _ = std::thread::Builder::new()
+            .spawn_scoped(scope, move || console::follow(control, &finished));
+        record(&options, control)
+    });
+    match result {
+        Ok(outcome) => {
+            console::report(&outcome.totals, &options.output);
+            outcome.command.map_or(ExitCode::SUCCESS, |command| wait_for(&command, &control))
+        }
+        Err(error) => {
+            console::report_error(&error);
+            OWN_FAILURE.into()
+        }
+    }
+}
+
+/// The command is never killed: once told to stop, the recorder leaves without it.
+fn wait_for(command: &Launched, control: &Control) -> ExitCode {
+    loop {
+        let was_stopped = control.is_stopped();
+        if let Some(status) = command.wait(if was_stopped { GRACE } else { GRACE / 10 }) {
+            let code = status.code().or(status.signal().map(|signal| 128 + signal));
+            return code.and_then(|code| u8::try_from(code).ok()).unwrap_or(OWN_FAILURE).into();
+        } else if was_stopped {
+            console::say(format_args!("the command is still running, as pid {}", command.pid()));
+            return ExitCode::SUCCESS;
+        }
+    }
+}

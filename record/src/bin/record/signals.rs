@@ -1,0 +1,37 @@
+//! Lets a signal finish the trace instead of cutting it.
+
+use std::io;
+
+use offtrace_record::Control;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
+
+/// `timeout` and `sudo` can deliver one request twice, so only a later signal means "now".
+const REPEAT_PAUSE: std::time::Duration = std::time::Duration::from_secs(1);
+
+pub fn forward_to(control: Control) -> io::Result<()> {
+    // SIGXFSZ is caught so that a file size limit becomes a write error.
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ])?;
+    if !is_ignored(SIGHUP) {
+        signals.add_signal(SIGHUP)?;
+    }
+    std::thread::Builder::new().name("record-signals".into()).spawn(move || {
+        let mut first = None;
+        for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
+            control.stop();
+            if first.get_or_insert_with(std::time::Instant::now).elapsed() > REPEAT_PAUSE {
+                let _ = emulate_default_handler(signal);
+            }
+        }
+    })?;
+    Ok(())
+}
+
+/// As under `nohup`.
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}

@@ -1,0 +1,151 @@
+//! Describes and opens the perf events.
+
+use std::io;
+
+use perf_event_open::config::{
+    CallChain, Clock, Inherit, OnExecve, Opts, RegsMask, SampleOn, Size, Target, UseBuildId,
+    WakeUpOn,
+};
+use perf_event_open::count::Counter;
+use perf_event_open::event::sw::Software;
+use perf_event_open::event::tp::Tracepoint;
+
+use super::parse::{Parser, REGISTER_MASK};
+use super::sources::Sources;
+use crate::{Options, Unwind};
+
+/// The kernel's cap: a record's size is 16 bits, and a multiple of 8.
+const MAX_STACK_COPY_BYTES: u64 = 65_528;
+
+/// Which tasks an event sees besides the one that it is opened on, and from when.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// No other.
+    Itself,
+    /// Threads that it creates.
+    Threads,
+    /// Threads and processes that it creates.
+    Descendants,
+    /// Its descendants, once they call exec.
+    Launched,
+}
+
+#[derive(Clone, Debug)]
+pub struct EventFactory {
+    pub sources: Sources,
+    unwind: Unwind,
+    stack_copy_bytes: u32,
+    waker_stacks: bool,
+    /// Linux 6.0 can say how many records an event lost.
+    counts_loss: bool,
+    /// Linux 5.13 can inherit into threads alone.
+    inherits_threads: bool,
+}
+
+impl EventFactory {
+    /// Fails where the host allows no tracing at all.
+    pub fn new(options: &Options, sources: Sources) -> io::Result<Self> {
+        let accepts = |change: fn(&mut Opts)| {
+            let mut opts = Opts::default();
+            change(&mut opts);
+            let own_thread =
+                (perf_event_open::config::Proc::CURRENT, perf_event_open::config::Cpu::ALL);
+            Counter::new(Software::Dummy, own_thread, opts).map(drop)
+        };
+        accepts(|_| ())?;
+        Ok(Self {
+            sources,
+            unwind: options.unwind,
+            stack_copy_bytes: (options.stack_size.0.min(MAX_STACK_COPY_BYTES) & !7) as u32,
+            waker_stacks: options.waker_stacks,
+            counts_loss: accepts(|opts| opts.stat_format.lost_records = true).is_ok(),
+            inherits_threads: accepts(|opts| opts.inherit = Some(Inherit::NewThread)).is_ok(),
+        })
+    }
+
+    /// A parser for what these events write.
+    pub fn parser(&self) -> Parser {
+        Parser {
+            switch: self.sources.switch.clone(),
+            waking: self.sources.waking.clone(),
+            has_stack_copy: self.unwind == Unwind::Dwarf,
+        }
+    }
+
+    pub fn waker_stacks(&self) -> bool {
+        self.waker_stacks
+    }
+
+    /// An event that writes nothing and only holds a ring, which so outlives every target.
+    pub fn ring_owner(&self, target: Target, wake_at_bytes: u32) -> io::Result<Counter> {
+        let mut opts = self.common(Reach::Itself);
+        opts.wake_up.on = WakeUpOn::Bytes(wake_at_bytes);
+        Counter::new(Software::Dummy, target, opts)
+    }
+
+    /// Forks, exits, names and executable mappings, and with `switches` the switch records.
+    pub fn timeline(&self, target: Target, reach: Reach, switches: bool) -> io::Result<Counter> {
+        let mut opts = self.common(reach);
+        opts.extra_record.task = true;
+        opts.extra_record.comm = true;
+        opts.extra_record.mmap.ext = Some(UseBuildId(false));
+        opts.extra_record.ctx_switch = switches;
+        Counter::new(Software::Dummy, target, opts)
+    }
+
+    /// A sample with stacks at every switch-out.
+    pub fn switch_samples(&self, target: Target, reach: Reach) -> io::Result<Counter> {
+        let opts = self.with_stacks(self.sampling(reach));
+        match &self.sources.switch {
+            Some(layout) => Counter::new(Tracepoint { id: layout.id }, target, opts),
+            None => Counter::new(Software::CtxSwitch, target, opts),
+        }
+    }
+
+    /// Wake-ups need a CPU-wide event: a task's own misses those that others cause.
+    pub fn wakeups(&self, target: Target) -> Option<io::Result<Counter>> {
+        let id = self.sources.waking.as_ref()?.id;
+        let opts = self.sampling(Reach::Itself);
+        let opts = if self.waker_stacks { self.with_stacks(opts) } else { opts };
+        Some(Counter::new(Tracepoint { id }, target, opts))
+    }
+
+    fn common(&self, reach: Reach) -> Opts {
+        let mut opts = Opts {
+            enable: reach != Reach::Launched,
+            on_execve: (reach == Reach::Launched).then_some(OnExecve::Enable),
+            inherit: match reach {
+                Reach::Itself => None,
+                Reach::Threads if self.inherits_threads => Some(Inherit::NewThread),
+                _ => Some(Inherit::NewChild),
+            },
+            record_id_all: true,
+            timer: Some(Clock::Monotonic),
+            ..Opts::default()
+        };
+        opts.record_id_format.task = true;
+        opts.record_id_format.time = true;
+        opts.stat_format.lost_records = self.counts_loss;
+        opts
+    }
+
+    fn sampling(&self, reach: Reach) -> Opts {
+        let mut opts = Opts { sample_on: SampleOn::Count(1), ..self.common(reach) };
+        opts.sample_format.raw = true;
+        opts
+    }
+
+    fn with_stacks(&self, mut opts: Opts) -> Opts {
+        let format = &mut opts.sample_format;
+        format.call_chain = Some(CallChain {
+            exclude_user: self.unwind == Unwind::None,
+            exclude_kernel: false,
+            defer_user: false,
+            // The host's own maximum.
+            max_stack_frames: 0,
+        });
+        format.user_regs = Some(RegsMask(REGISTER_MASK));
+        format.user_stack = (self.unwind == Unwind::Dwarf).then_some(Size(self.stack_copy_bytes));
+        opts
+    }
+}

@@ -1,0 +1,18 @@
+//! The first stage: perf events, their ring buffers, and the thread that drains them.
+
+mod attach;
+mod backlog;
+mod drain;
+mod events;
+mod parse;
+mod rings;
+mod sources;
+mod targets;
+
+pub use attach::Attacher;
+pub use backlog::Backlog;
+pub use drain::{Drain, Window};
+pub use events::EventFactory;
+pub use rings::Rings;
+pub use sources::Sources;
+pub use targets::{Selection, Task};

@@ -1,0 +1,189 @@
+//! Parses perf records where they lie in the ring.
+//!
+//! All events ask for the task and the time, so every record but a sample ends with those.
+
+use offtrace_format::{Cpu, Nanos, Pid, Ring, Text, Tid};
+
+use crate::raw::{Body, Capture, MappedFile, Registers, Stamp, SwitchSample, until_nul};
+use crate::tracepoint::{SwitchLayout, WakingLayout};
+
+const RECORD_LOST: u32 = 2;
+const RECORD_COMM: u32 = 3;
+const RECORD_EXIT: u32 = 4;
+const RECORD_FORK: u32 = 7;
+const RECORD_SAMPLE: u32 = 9;
+const RECORD_MMAP2: u32 = 10;
+const RECORD_SWITCH: u32 = 14;
+const RECORD_SWITCH_CPU_WIDE: u32 = 15;
+
+const MISC_COMM_EXEC: u16 = 1 << 13;
+const MISC_SWITCH_OUT: u16 = 1 << 13;
+const MISC_SWITCH_OUT_PREEMPT: u16 = 1 << 14;
+
+const CONTEXT_KERNEL: u64 = -128_i64 as u64;
+const CONTEXT_USER: u64 = -512_i64 as u64;
+const REGS_ABI_NONE: u64 = 0;
+const REGS_ABI_64: u64 = 2;
+
+/// di, bp, sp and ip.
+#[cfg(target_arch = "x86_64")]
+pub const REGISTER_MASK: u64 = 1 << 5 | 1 << 6 | 1 << 7 | 1 << 8;
+/// x0, x29, lr, sp and pc.
+#[cfg(target_arch = "aarch64")]
+pub const REGISTER_MASK: u64 = 1 | 1 << 29 | 1 << 30 | 1 << 31 | 1 << 32;
+
+#[derive(Debug)]
+pub enum Parsed {
+    Record(Body),
+    Mapping(MappedFile),
+    Lost { count: u64 },
+    Unneeded,
+}
+
+#[derive(Clone, Debug)]
+pub struct Parser {
+    pub switch: Option<SwitchLayout>,
+    pub waking: Option<WakingLayout>,
+    pub has_stack_copy: bool,
+}
+
+impl Parser {
+    /// `None` is a record that does not have the layout that was asked for.
+    pub fn parse(
+        &self,
+        record: &[u8],
+        (cpu, ring): (Cpu, Ring),
+        keep_stack_copy: bool,
+    ) -> Option<(Stamp, Parsed)> {
+        let mut bytes = Bytes(record);
+        let (kind, misc, _size) = (bytes.u32()?, bytes.u16()?, bytes.u16()?);
+        if kind == RECORD_SAMPLE {
+            let stamp = bytes.stamp(cpu)?;
+            return Some((
+                stamp,
+                Parsed::Record(self.sample(bytes, &stamp, ring, keep_stack_copy)?),
+            ));
+        }
+        let (body, trailer) = bytes.0.split_last_chunk::<16>()?;
+        let (mut bytes, mut stamp) = (Bytes(body), Bytes(trailer).stamp(cpu)?);
+        // The trailer names the running task. Some records are about another.
+        let parsed = match kind {
+            RECORD_SWITCH | RECORD_SWITCH_CPU_WIDE => {
+                Parsed::Record(match misc & MISC_SWITCH_OUT {
+                    0 => Body::SwitchIn,
+                    _ => Body::SwitchOut { preempted: misc & MISC_SWITCH_OUT_PREEMPT != 0 },
+                })
+            }
+            RECORD_FORK | RECORD_EXIT => {
+                let (pid, parent_pid) = (Pid(bytes.u32()?), Pid(bytes.u32()?));
+                let (tid, parent_tid) = (Tid(bytes.u32()?), Tid(bytes.u32()?));
+                (stamp.pid, stamp.tid) = (pid, tid);
+                let fork = Body::Fork { parent_pid, parent_tid };
+                Parsed::Record(if kind == RECORD_FORK { fork } else { Body::Exit })
+            }
+            RECORD_COMM => {
+                (stamp.pid, stamp.tid) = (Pid(bytes.u32()?), Tid(bytes.u32()?));
+                let name = Text::new(until_nul(bytes.0));
+                Parsed::Record(Body::Comm { name, by_exec: misc & MISC_COMM_EXEC != 0 })
+            }
+            RECORD_MMAP2 => Parsed::Mapping(mapping(bytes)?),
+            RECORD_LOST => Parsed::Lost { count: bytes.skip(8)?.u64()? },
+            _ => Parsed::Unneeded,
+        };
+        Some((stamp, parsed))
+    }
+
+    fn sample(&self, mut bytes: Bytes, stamp: &Stamp, ring: Ring, keep_copy: bool) -> Option<Body> {
+        if ring == Ring::Timeline {
+            let (wakee, waker) = self.waking.as_ref()?.decode(bytes.payload()?, stamp)?;
+            return Some(Body::Waking { wakee, waker, stack: None });
+        }
+        let (kernel, chain) = call_chain(&mut bytes)?;
+        let payload = bytes.payload()?;
+        let registers = registers(&mut bytes)?;
+        let memory = if self.has_stack_copy && keep_copy { stack_copy(bytes)? } else { &[] };
+        let stack = Capture { kernel, chain, registers, memory: memory.to_vec() };
+
+        if let Some(layout) = self.waking.as_ref().filter(|layout| layout.matches(payload)) {
+            let (wakee, waker) = layout.decode(payload, stamp)?;
+            return Some(Body::Waking { wakee, waker, stack: Some(Box::new(stack)) });
+        }
+        let fields = match &self.switch {
+            Some(layout) => Some(layout.decode(payload)?),
+            None => None,
+        };
+        Some(Body::Sample(Box::new(SwitchSample { period: 1, fields, stack })))
+    }
+}
+
+fn mapping(mut bytes: Bytes) -> Option<MappedFile> {
+    let (start, length, file_offset) = (bytes.skip(8)?.u64()?, bytes.u64()?, bytes.u64()?);
+    let inode = bytes.skip(8)?.u64()?;
+    let path = Text::new(until_nul(bytes.skip(16)?.0));
+    Some(MappedFile { start, end: start.checked_add(length)?, file_offset, inode, path })
+}
+
+fn call_chain(bytes: &mut Bytes) -> Option<(Vec<u64>, Vec<u64>)> {
+    let count = usize::try_from(bytes.u64()?).ok()?;
+    let (entries, _) = bytes.take(count.checked_mul(8)?)?.as_chunks::<8>();
+    let user_at = entries.iter().position(|entry| u64::from_le_bytes(*entry) == CONTEXT_USER);
+    let (kernel, user) = entries.split_at(user_at.unwrap_or(entries.len()));
+    let after = |marker: u64, entries: &[[u8; 8]]| {
+        let addresses = entries.strip_prefix(&[marker.to_le_bytes()]).unwrap_or_default();
+        addresses.iter().copied().map(u64::from_le_bytes).collect()
+    };
+    Some((after(CONTEXT_KERNEL, kernel), after(CONTEXT_USER, user)))
+}
+
+fn registers(bytes: &mut Bytes) -> Option<Option<Registers>> {
+    let abi = bytes.u64()?;
+    if abi == REGS_ABI_NONE {
+        return Some(None);
+    }
+    let (first_argument, fp) = (Some(bytes.u64()?), Some(bytes.u64()?));
+    let link = if cfg!(target_arch = "aarch64") { Some(bytes.u64()?) } else { None };
+    let registers = Registers { first_argument, fp, link, sp: bytes.u64()?, ip: bytes.u64()? };
+    Some((abi == REGS_ABI_64).then_some(registers))
+}
+
+/// The ring reserves the full size, but only the first part is the target's stack.
+fn stack_copy(mut bytes: Bytes<'_>) -> Option<&[u8]> {
+    match usize::try_from(bytes.u64()?).ok()? {
+        0 => Some(&[]),
+        reserved => bytes.take(reserved)?.get(..usize::try_from(bytes.u64()?).ok()?),
+    }
+}
+
+/// The unread rest of a record.
+struct Bytes<'a>(&'a [u8]);
+
+impl<'a> Bytes<'a> {
+    fn take(&mut self, count: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..count)
+    }
+
+    fn skip(&mut self, count: usize) -> Option<&mut Self> {
+        self.take(count).map(|_| self)
+    }
+
+    fn u16(&mut self) -> Option<u16> {
+        self.take(2)?.try_into().ok().map(u16::from_le_bytes)
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.take(4)?.try_into().ok().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        self.take(8)?.try_into().ok().map(u64::from_le_bytes)
+    }
+
+    fn payload(&mut self) -> Option<&'a [u8]> {
+        let size = self.u32()?;
+        self.take(size as usize)
+    }
+
+    fn stamp(&mut self, cpu: Cpu) -> Option<Stamp> {
+        Some(Stamp { cpu, pid: Pid(self.u32()?), tid: Tid(self.u32()?), time: Nanos(self.u64()?) })
+    }
+}

@@ -1,0 +1,86 @@
+//! One file of code, and what has been read from it so far.
+
+use std::cell::OnceCell;
+use std::fs::File;
+use std::ops::Range;
+
+use offtrace_format::{Module, ModuleKind, Text};
+
+use super::elf::Elf;
+use super::symbol_table::SymbolTable;
+use super::unwind_table::{Cursor, Rule, Step, UnwindTable};
+
+/// Never reused within a recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BinaryId(pub u64);
+
+/// All offsets are file offsets.
+pub struct Binary {
+    pub id: BinaryId,
+    kind: ModuleKind,
+    path: Text,
+    elf: Option<Elf>,
+    symbols: OnceCell<SymbolTable>,
+    unwind_table: OnceCell<Option<UnwindTable>>,
+}
+
+impl Binary {
+    pub fn new(id: BinaryId, kind: ModuleKind, path: Text, file: Option<File>) -> Self {
+        let elf = file.and_then(Elf::open);
+        Self { id, kind, path, elf, symbols: OnceCell::new(), unwind_table: OnceCell::new() }
+    }
+
+    pub fn module(&self) -> Module {
+        let build_id = self.elf.as_ref().map(|elf| elf.build_id.clone()).unwrap_or_default();
+        Module { kind: self.kind, path: self.path.clone(), build_id }
+    }
+
+    /// There was a file, but it was gone, replaced, forbidden or not ELF.
+    pub fn is_unreadable(&self) -> bool {
+        self.kind == ModuleKind::File && self.elf.is_none()
+    }
+
+    /// The extent and name of the symbol that covers `offset`.
+    pub fn symbol(&self, offset: u64) -> Option<(Range<u64>, &[u8])> {
+        let elf = self.elf.as_ref()?;
+        let address = elf.address_of(offset)?;
+        let (range, name) = self.symbols.get_or_init(|| elf.symbols()).find(address)?;
+        let start = offset.checked_sub(address - range.start)?;
+        Some((start..start.saturating_add(range.end - range.start), name))
+    }
+
+    /// The extent of the function that covers `offset`, even in a stripped file.
+    pub fn function(&self, offset: u64) -> Option<Range<u64>> {
+        let described = self.table_at(offset).and_then(|(table, address)| {
+            let range = table.function(address)?;
+            Some(
+                offset.checked_sub(address - range.start)?
+                    ..offset.checked_add(range.end - address)?,
+            )
+        });
+        described.or_else(|| Some(self.symbol(offset)?.0))
+    }
+
+    /// How the frame of the code at `offset` leads to its caller.
+    pub fn rule(&self, offset: u64) -> Rule {
+        let rule = self.table_at(offset).map_or(Rule::Unknown, |(table, at)| table.rule(at));
+        let is_entry = || self.elf.as_ref().is_some_and(|elf| elf.is_entry_stub(offset));
+        if rule == Rule::Unknown && is_entry() { Rule::Root } else { rule }
+    }
+
+    /// Applies the file's unwind table to `cursor`, whose code is at `offset`.
+    pub fn step(&self, offset: u64, cursor: &Cursor, read: impl FnMut(u64) -> Option<u64>) -> Step {
+        self.table_at(offset).map_or(Step::Failed, |(table, at)| table.step(at, cursor, read))
+    }
+
+    /// Machine code.
+    pub fn code<const N: usize>(&self, offset: u64) -> Option<[u8; N]> {
+        self.elf.as_ref()?.read(offset..offset.checked_add(N as u64)?)?.try_into().ok()
+    }
+
+    fn table_at(&self, offset: u64) -> Option<(&UnwindTable, u64)> {
+        let elf = self.elf.as_ref()?;
+        let table = self.unwind_table.get_or_init(|| UnwindTable::new(elf.eh_frame()?));
+        Some((table.as_ref()?, elf.address_of(offset)?))
+    }
+}

@@ -1,0 +1,71 @@
+//! Gives all mappings of one file the same [`Binary`], so that its tables are read once.
+
+use std::fs::File;
+use std::rc::Rc;
+
+use indexmap::IndexMap;
+use offtrace_format::{ModuleKind, Text};
+
+use super::open::{Identity, Located, own_vdso};
+use super::{Binary, BinaryId, Mapping};
+use crate::raw::{MappedFile, Stamp};
+
+/// Binaries that no process maps any more are kept for the next process that does.
+const SPARE_BINARIES: usize = 24;
+const VDSO: &[u8] = b"[vdso]";
+
+#[derive(Default)]
+pub struct Catalog {
+    binaries: IndexMap<(Text, Option<Identity>), Rc<Binary>>,
+    next_id: u64,
+}
+
+impl Catalog {
+    /// Opens the file now, while it exists. It is parsed when a stack first needs it.
+    pub fn resolve(&mut self, mapped: &MappedFile, by: &Stamp) -> Mapping {
+        let MappedFile { start, end, .. } = *mapped;
+        let path = mapped.path.as_bytes();
+        // A 32-bit process has another vDSO, and has it below 4 GiB.
+        let (file_offset, binary) = if path == VDSO && start > u32::MAX.into() {
+            (0, self.binary(ModuleKind::File, VDSO, None, own_vdso))
+        } else if mapped.inode == 0 {
+            (start, self.binary(ModuleKind::Anonymous, b"[anonymous]", None, || None))
+        } else {
+            let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+            let located = Located::find(mapped, by);
+            let identity = located.as_ref().map(|located| located.identity);
+            (mapped.file_offset, self.binary(ModuleKind::File, path, identity, || located?.open()))
+        };
+        Mapping { start, end, file_offset, binary }
+    }
+
+    fn binary(
+        &mut self,
+        kind: ModuleKind,
+        path: &[u8],
+        identity: Option<Identity>,
+        open: impl FnOnce() -> Option<File>,
+    ) -> Rc<Binary> {
+        let key = (Text::new(path), identity);
+        if let Some(binary) = self.binaries.get(&key) {
+            return binary.clone();
+        }
+        self.close_unmapped();
+        self.next_id += 1;
+        let binary = Rc::new(Binary::new(BinaryId(self.next_id), kind, key.0.clone(), open()));
+        self.binaries.insert(key, binary.clone());
+        binary
+    }
+
+    /// Closes the oldest ones. An open descriptor also keeps a deleted file's space in use.
+    fn close_unmapped(&mut self) {
+        let is_unmapped = |binary: &Rc<Binary>| Rc::strong_count(binary) == 1;
+        let unmapped = self.binaries.values().filter(|binary| is_unmapped(binary)).count();
+        let mut excess = unmapped.saturating_sub(SPARE_BINARIES);
+        self.binaries.retain(|_, binary| {
+            let close = excess > 0 && is_unmapped(binary);
+            excess -= usize::from(close);
+            !close
+        });
+    }
+}

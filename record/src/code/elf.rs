@@ -1,0 +1,158 @@
+//! Reads the parts of an ELF file that the recorder needs.
+//!
+//! The file is read, not mapped: a target that shortens a mapped file would crash the recorder.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use object::elf::{self, FileHeader32, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use object::{LittleEndian, ReadCache, ReadRef};
+
+use super::open::Identity;
+use super::symbol_table::{Entry, SymbolTable};
+
+const LE: LittleEndian = LittleEndian;
+/// A table above this size is left unread.
+const MAX_TABLE_BYTES: u64 = 512 << 20;
+const MAX_NOTE_BYTES: u64 = 64 << 10;
+const MAX_HEADERS: usize = 1 << 16;
+const MAX_BUILD_ID_BYTES: usize = 64;
+/// The start-up code of a dynamic loader has no unwind information, and is shorter than this.
+const ENTRY_STUB_BYTES: u64 = 96;
+
+pub struct Elf {
+    file: File,
+    identity: Identity,
+    pub build_id: Vec<u8>,
+    is_64_bit: bool,
+    entry: u64,
+    /// The executable segments: their place in the file, and their address.
+    segments: Vec<(Range<u64>, u64)>,
+    /// `.symtab`, or else `.dynsym`, and its names.
+    symbol_sections: Option<(Range<u64>, Range<u64>)>,
+    eh_frame: Option<(Range<u64>, u64)>,
+}
+
+pub struct EhFrame {
+    pub bytes: Vec<u8>,
+    pub address: u64,
+}
+
+impl Elf {
+    pub fn open(file: File) -> Option<Self> {
+        let mut ident = [0; 5];
+        file.read_exact_at(&mut ident, 0).ok()?;
+        match ident {
+            [.., 2] => Self::read_headers::<FileHeader64<LittleEndian>>(file),
+            _ => Self::read_headers::<FileHeader32<LittleEndian>>(file),
+        }
+    }
+
+    fn read_headers<Header: FileHeader<Endian = LittleEndian>>(file: File) -> Option<Self> {
+        let identity = Identity::of(&file)?;
+        let data = &ReadCache::new(&file);
+        let header = Header::parse(data).ok()?;
+        if header.phnum(LE, data).ok()? as usize > MAX_HEADERS {
+            return None;
+        }
+        let extent = |(start, size): (u64, u64)| start..start.saturating_add(size);
+        let programs = header.program_headers(LE, data).ok()?;
+        let segments = programs
+            .iter()
+            .filter(|of| of.p_type(LE) == elf::PT_LOAD && of.p_flags(LE).contains(elf::PF_X))
+            .map(|of| (extent(of.file_range(LE)), of.p_vaddr(LE).into()))
+            .collect();
+        let build_id =
+            programs.iter().take(64).find_map(|of| build_id(of, data)).unwrap_or_default();
+
+        let few = header.shnum(LE, data).is_ok_and(|count| count as usize <= MAX_HEADERS);
+        let sections = few.then(|| header.sections(LE, data).ok()).flatten().unwrap_or_default();
+        let symbol_sections = [elf::SHT_SYMTAB, elf::SHT_DYNSYM].into_iter().find_map(|kind| {
+            let symbols = sections.iter().find(|section| section.sh_type(LE) == kind)?;
+            let names = sections.section(symbols.link(LE)).ok()?;
+            Some((extent(symbols.file_range(LE)?), extent(names.file_range(LE)?)))
+        });
+        let eh_frame = sections.section_by_name(LE, b".eh_frame").and_then(|(_, section)| {
+            Some((extent(section.file_range(LE)?), section.sh_addr(LE).into()))
+        });
+        let (is_64_bit, entry) = (header.is_type_64(), header.e_entry(LE).into());
+        Some(Self {
+            identity,
+            build_id,
+            is_64_bit,
+            entry,
+            segments,
+            symbol_sections,
+            eh_frame,
+            file,
+        })
+    }
+
+    /// The address that the file's own tables use for an offset into its code.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let (range, address) = self.segments.iter().find(|(range, _)| range.contains(&offset))?;
+        address.checked_add(offset - range.start)
+    }
+
+    pub fn is_entry_stub(&self, offset: u64) -> bool {
+        let distance = self.address_of(offset).and_then(|address| address.checked_sub(self.entry));
+        self.entry != 0 && distance.is_some_and(|bytes| bytes < ENTRY_STUB_BYTES)
+    }
+
+    /// Fails once the file has been overwritten: its content is then another program's.
+    pub fn read(&self, range: Range<u64>) -> Option<Vec<u8>> {
+        let length = range.end - range.start;
+        if length > MAX_TABLE_BYTES || range.end > self.identity.size {
+            return None;
+        }
+        let mut bytes = vec![0; length as usize];
+        self.file.read_exact_at(&mut bytes, range.start).ok()?;
+        (Identity::of(&self.file)? == self.identity).then_some(bytes)
+    }
+
+    pub fn eh_frame(&self) -> Option<EhFrame> {
+        let (range, address) = self.eh_frame.clone().filter(|_| self.is_64_bit)?;
+        Some(EhFrame { bytes: self.read(range)?, address })
+    }
+
+    pub fn symbols(&self) -> SymbolTable {
+        let read = || {
+            let (symbols, names) = self.symbol_sections.clone()?;
+            let symbols = self.read(symbols)?;
+            let entries = match self.is_64_bit {
+                true => functions::<elf::Sym64<LittleEndian>>(&symbols),
+                false => functions::<elf::Sym32<LittleEndian>>(&symbols),
+            };
+            Some(SymbolTable::new(entries?, self.read(names)?))
+        };
+        read().unwrap_or_default()
+    }
+}
+
+fn build_id<'a>(
+    segment: &impl ProgramHeader<Endian = LittleEndian>,
+    data: impl ReadRef<'a>,
+) -> Option<Vec<u8>> {
+    if segment.file_range(LE).1 > MAX_NOTE_BYTES {
+        return None;
+    }
+    let mut notes = segment.notes(LE, data).ok()??.map_while(Result::ok);
+    let note = notes.find(|of| of.name() == b"GNU" && of.n_type(LE) == elf::NT_GNU_BUILD_ID)?;
+    (note.desc().len() <= MAX_BUILD_ID_BYTES).then(|| note.desc().to_vec())
+}
+
+fn functions<Symbol: Sym<Endian = LittleEndian>>(table: &[u8]) -> Option<Vec<Entry>> {
+    let symbols = object::pod::slice_from_all_bytes::<Symbol>(table).ok()?;
+    let entry = |symbol: &Symbol| {
+        let is_code = [elf::STT_FUNC, elf::STT_NOTYPE].contains(&symbol.st_type());
+        let size = u32::try_from(symbol.st_size(LE).into()).ok()?;
+        (is_code && size > 0 && !symbol.is_undefined(LE)).then(|| Entry {
+            start: symbol.st_value(LE).into(),
+            size,
+            name_at: symbol.st_name(LE),
+        })
+    };
+    Some(symbols.iter().filter_map(entry).collect())
+}

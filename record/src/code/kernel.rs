@@ -1,0 +1,162 @@
+//! Names kernel addresses, from `/proc/kallsyms`.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+
+use object::LittleEndian;
+use object::elf::{FileHeader64, NT_GNU_BUILD_ID};
+use object::read::elf::NoteIterator;
+use offtrace_format::{Module, ModuleKind, Text};
+
+use super::symbol_table::{Entry, SymbolTable};
+
+/// The kernel's own text, or a loaded module.
+struct Region {
+    range: Range<u64>,
+    /// `None` is the kernel itself.
+    module: Option<String>,
+}
+
+#[derive(Default)]
+pub struct KernelSymbols {
+    table: SymbolTable,
+    regions: Vec<Region>,
+}
+
+/// A kernel address. Offsets count from the module's start, which hides where the kernel lies.
+pub struct KernelSite<'a> {
+    region: Option<&'a Region>,
+    pub offset: u64,
+    pub symbol: Option<(Range<u64>, &'a [u8])>,
+}
+
+impl KernelSymbols {
+    /// Without `CAP_SYSLOG` every address reads as 0, and nothing gets a name.
+    pub fn load() -> Self {
+        let modules = fs::read_to_string("/proc/modules").unwrap_or_default();
+        File::open("/proc/kallsyms")
+            .map(|file| Self::parse(BufReader::new(file), &modules))
+            .unwrap_or_default()
+    }
+
+    /// Whether this process is shown addresses, without reading all of them.
+    pub fn are_visible() -> bool {
+        let Ok(file) = File::open("/proc/kallsyms") else { return false };
+        let lines = BufReader::new(file).lines().map_while(Result::ok);
+        let mut code = lines.filter_map(|line| Some(parse_line(&line)?.0));
+        code.next().is_some_and(|address| address != 0)
+    }
+
+    fn parse(mut kallsyms: impl BufRead, modules: &str) -> Self {
+        let (mut entries, mut names) = (Vec::new(), Vec::new());
+        let mut text = 0..0;
+        let mut line = String::new();
+        while kallsyms.read_line(&mut line).is_ok_and(|bytes| bytes > 0) {
+            match parse_line(&line) {
+                None | Some((0, _)) => {}
+                Some((address, "_stext")) => text.start = address,
+                Some((address, "_etext")) => text.end = address,
+                Some((start, name)) => {
+                    entries.push(Entry { start, size: 0, name_at: names.len() as u32 });
+                    names.extend(name.bytes().chain([0]));
+                }
+            }
+            line.clear();
+        }
+        let mut regions = vec![Region { range: text, module: None }];
+        regions.extend(modules.lines().filter_map(parse_module));
+
+        // kallsyms has no sizes: a function ends where the next begins, or with its region.
+        entries.sort_by_key(|entry| entry.start);
+        let mut next_start = u64::MAX;
+        for aliases in entries.chunk_by_mut(|a, b| a.start == b.start).rev() {
+            let start = aliases[0].start;
+            let region = regions.iter().find(|region| region.range.contains(&start));
+            let size = region.map_or(0, |region| region.range.end.min(next_start) - start);
+            aliases.iter_mut().for_each(|entry| entry.size = size.try_into().unwrap_or(0));
+            next_start = start;
+        }
+        Self { table: SymbolTable::new(entries, names), regions }
+    }
+
+    pub fn site(&self, address: u64, is_return: bool) -> KernelSite<'_> {
+        let inside = address.saturating_sub(is_return.into());
+        let Some(region) = self.regions.iter().find(|region| region.range.contains(&inside)) else {
+            return KernelSite { region: None, offset: 0, symbol: None };
+        };
+        let base = region.range.start;
+        let symbol = self.table.find(inside).filter(|(range, _)| range.start >= base);
+        let symbol = symbol.map(|(range, name)| (range.start - base..range.end - base, name));
+        KernelSite { region: Some(region), offset: address - base, symbol }
+    }
+
+    pub fn starts_function(&self, address: u64) -> bool {
+        self.table.find(address).is_some_and(|(range, _)| range.start == address)
+    }
+}
+
+impl KernelSite<'_> {
+    /// `None` for an address outside all known code, such as an eBPF program's.
+    pub fn module_name(&self) -> Option<&str> {
+        Some(self.region?.module.as_deref().unwrap_or("kernel"))
+    }
+
+    pub fn module(&self) -> Option<Module> {
+        let notes = match &self.region?.module {
+            None => "/sys/kernel/notes".to_owned(),
+            Some(name) => format!("/sys/module/{name}/notes/.note.gnu.build-id"),
+        };
+        let build_id = fs::read(notes).ok().and_then(|notes| build_id(&notes)).unwrap_or_default();
+        let path = Text::new(format!("[{}]", self.module_name()?));
+        Some(Module { kind: ModuleKind::Kernel, path, build_id })
+    }
+}
+
+/// The address and name of a symbol in code.
+fn parse_line(line: &str) -> Option<(u64, &str)> {
+    let mut fields = line.split_ascii_whitespace();
+    let (address, kind, name) = (fields.next()?, fields.next()?, fields.next()?);
+    let is_code = matches!(kind, "t" | "T" | "w" | "W") || name == "_etext";
+    // Padding in front of a function belongs to the one before it, for a call at its very end.
+    let is_marker = name.starts_with("__pfx_") || name.starts_with(['$', '.']);
+    Some((u64::from_str_radix(address, 16).ok()?, name)).filter(|_| is_code && !is_marker)
+}
+
+fn parse_module(line: &str) -> Option<Region> {
+    let fields: Vec<&str> = line.split(' ').collect();
+    let start = u64::from_str_radix(fields.get(5)?.strip_prefix("0x")?, 16).ok()?;
+    let end = start.checked_add(fields[1].parse().ok()?).filter(|_| start != 0)?;
+    Some(Region { range: start..end, module: Some(fields[0].to_owned()) })
+}
+
+fn build_id(notes: &[u8]) -> Option<Vec<u8>> {
+    let notes = NoteIterator::<FileHeader64<LittleEndian>>::new(LittleEndian, 4, notes).ok()?;
+    let is_build_id = |name, kind| name == b"GNU" && kind == NT_GNU_BUILD_ID;
+    let note =
+        notes.map_while(Result::ok).find(|of| is_build_id(of.name(), of.n_type(LittleEndian)));
+    Some(note?.desc().to_vec())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_ends_with_its_region() {
+        let kallsyms = "1000 T _stext\n1000 T first\n10f0 t __pfx_second\n1100 t second\n\
+                        1200 T _etext\n1300 D data\n5000 t in_module\t[xfs]\n9000 t bpf_prog_1\t[bpf]\n";
+        let symbols = KernelSymbols::parse(kallsyms.as_bytes(), "xfs 256 1 - Live 0x5000\n");
+        let name = |address, is_return| {
+            let site = symbols.site(address, is_return);
+            let name = str::from_utf8(site.symbol.clone()?.1).unwrap();
+            Some(format!("{} {name} {:#x}", site.module_name()?, site.offset))
+        };
+        assert_eq!(name(0x1100, true).unwrap(), "kernel first 0x100");
+        assert_eq!(name(0x1100, false).unwrap(), "kernel second 0x100");
+        assert_eq!(name(0x5010, true).unwrap(), "xfs in_module 0x10");
+        for outside in [0x1200, 0x1300, 0x5100, 0x9001] {
+            assert_eq!(name(outside, false), None, "{outside:#x}");
+        }
+    }
+}

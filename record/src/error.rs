@@ -1,0 +1,111 @@
+//! Why a recording cannot start or go on.
+
+use std::io;
+
+use offtrace_format::{Pid, Text, Tid, WriteError};
+
+use crate::ByteSize;
+
+/// The recorder's own failures. Each prints as one line.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The kernel refuses to trace for this user.
+    #[error(
+        "tracing needs root or {capability}, which this process lacks \
+         (kernel.perf_event_paranoid is {paranoid})"
+    )]
+    Unprivileged {
+        /// The capability that this host asks for.
+        capability: &'static str,
+        /// The value of `kernel.perf_event_paranoid`.
+        paranoid: i32,
+    },
+    /// The kernel refuses to trace although the capabilities are there.
+    #[error(
+        "perf_event_open is denied although this process is privileged ({0}); allow it in the \
+         container's seccomp profile or the security policy, or record from the host"
+    )]
+    Forbidden(io::Error),
+    /// The kernel cannot do what is needed.
+    #[error(
+        "cannot {action}: {source}; recording needs Linux 4.18 or later with CONFIG_PERF_EVENTS"
+    )]
+    Kernel {
+        /// What was tried.
+        action: &'static str,
+        /// The kernel's answer.
+        source: io::Error,
+    },
+    /// The process ran out of descriptors, threads or memory.
+    #[error("cannot {action}: {source}; raise the limit with `ulimit`")]
+    Resources {
+        /// What was tried.
+        action: &'static str,
+        /// The kernel's answer.
+        source: io::Error,
+    },
+    /// The ring buffers cannot be mapped.
+    #[error(
+        "cannot map a ring buffer of {size}: {source}; raise `ulimit -l` or pass a smaller \
+         --buffer-size"
+    )]
+    Ring {
+        /// The size that was refused.
+        size: ByteSize,
+        /// The kernel's answer.
+        source: io::Error,
+    },
+    /// `/proc` does not describe this process's PID namespace.
+    #[error("/proc is missing or belongs to another PID namespace; run `mount -t proc proc /proc`")]
+    ForeignProc,
+    /// A pid names nothing that is alive.
+    #[error("no process has pid {0}; find it with `pgrep`")]
+    NoSuchProcess(Pid),
+    /// A tid names nothing that is alive.
+    #[error("no thread has tid {0}; find it with `ps -eL`")]
+    NoSuchThread(Tid),
+    /// A thread's id was given as a process's.
+    #[error("{tid} is a thread of process {pid}; use -t {tid} or -p {pid}")]
+    NotAProcess {
+        /// What was given.
+        tid: Tid,
+        /// Its process.
+        pid: Pid,
+    },
+    /// The command cannot be started.
+    #[error("cannot run `{program}`: {source}; check its name, PATH and permissions")]
+    Command {
+        /// Its name.
+        program: Text,
+        /// The cause.
+        source: io::Error,
+    },
+    /// The output cannot be created.
+    #[error("cannot create {path}: {source}; choose another file with -o")]
+    CreateOutput {
+        /// Its path.
+        path: Text,
+        /// The cause.
+        source: io::Error,
+    },
+    /// The output cannot be written any further.
+    #[error("cannot write the trace: {0}; what was written before can be analyzed")]
+    Write(#[from] WriteError),
+    /// The options cannot be followed.
+    #[error("{0}")]
+    Options(&'static str),
+}
+
+impl Error {
+    /// Sorts a failed system call by its cure.
+    pub(crate) fn from_kernel(action: &'static str, source: io::Error) -> Self {
+        match source.raw_os_error() {
+            Some(libc::EACCES | libc::EPERM) => crate::host::privilege::explain_refusal(source),
+            Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::EAGAIN) => {
+                Self::Resources { action, source }
+            }
+            _ => Self::Kernel { action, source },
+        }
+    }
+}

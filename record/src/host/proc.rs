@@ -1,0 +1,128 @@
+//! Reads processes and threads from `/proc`. Names there are bytes, not always UTF-8.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use offtrace_format::{Pid, State, Text, Tid};
+
+use crate::raw::MappedFile;
+
+/// The inode number of the initial PID namespace, fixed in the kernel.
+const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+pub fn own_pid() -> Pid {
+    Pid(std::process::id())
+}
+
+pub fn is_own_namespace() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == &*own_pid().to_string())
+}
+
+pub fn in_initial_namespace() -> bool {
+    // Without the file, the kernel has no PID namespaces.
+    fs::metadata("/proc/self/ns/pid").map_or(true, |link| link.ino() == INITIAL_PID_NAMESPACE)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub pid: Pid,
+    pub parent: Option<Pid>,
+    pub state: State,
+}
+
+impl Status {
+    pub fn has_exited(&self) -> bool {
+        matches!(self.state, State(b'Z' | b'X'))
+    }
+}
+
+/// Reads `status`, which takes none of the target's sleeping locks, unlike `stat`.
+pub fn status(tid: Tid) -> Option<Status> {
+    let bytes = fs::read(format!("/proc/{tid}/task/{tid}/status")).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let field = |name| text.split('\n').find_map(|line| line.strip_prefix(name)).map(str::trim);
+    Some(Status {
+        pid: field("Tgid:")?.parse().ok()?,
+        parent: field("PPid:")?.parse().ok(),
+        state: State(field("State:")?.bytes().next()?),
+    })
+}
+
+pub fn exists(tid: Tid) -> bool {
+    let answer = rustix::process::Pid::from_raw(tid.0.cast_signed())
+        .map(|tid| rustix::process::getpgid(Some(tid)));
+    !matches!(answer, None | Some(Err(rustix::io::Errno::SRCH)))
+}
+
+/// The thread's cgroup in the hierarchy that perf events follow.
+pub fn cgroup(tid: Tid) -> Option<Text> {
+    let bytes = fs::read(format!("/proc/{tid}/task/{tid}/cgroup")).ok()?;
+    let path_in = |wanted: &[u8]| {
+        bytes.split(|&byte| byte == b'\n').find_map(|line| {
+            let mut fields = line.splitn(3, |&byte| byte == b':').skip(1);
+            let (controllers, path) = (fields.next()?, fields.next()?);
+            controllers.split(|&byte| byte == b',').any(|name| name == wanted).then_some(path)
+        })
+    };
+    // The unified hierarchy lists no controller.
+    path_in(b"perf_event").or_else(|| path_in(b"")).map(Text::new)
+}
+
+pub fn comm(tid: Tid) -> Option<Text> {
+    let bytes = fs::read(format!("/proc/{tid}/task/{tid}/comm")).ok()?;
+    Some(Text::new(bytes.strip_suffix(b"\n").unwrap_or(&bytes)))
+}
+
+pub fn processes() -> Vec<Pid> {
+    numbered_entries("/proc").map(Pid).collect()
+}
+
+pub fn threads(pid: Pid) -> Vec<Tid> {
+    numbered_entries(&format!("/proc/{pid}/task")).map(Tid).collect()
+}
+
+fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The executable mappings of the thread's process. It takes the target's mmap lock.
+pub fn executable_mappings(tid: Tid) -> Vec<MappedFile> {
+    let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
+    maps.split(|&byte| byte == b'\n').filter_map(parse_executable_mapping).collect()
+}
+
+fn parse_executable_mapping(line: &[u8]) -> Option<MappedFile> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut next = || str::from_utf8(fields.next()?).ok();
+    let (range, permissions, offset, _device, inode) =
+        (next()?, next()?, next()?, next()?, next()?);
+    let (start, end) = range.split_once('-').filter(|_| permissions.contains('x'))?;
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    Some(MappedFile {
+        start: hex(start)?,
+        end: hex(end)?,
+        file_offset: hex(offset)?,
+        inode: inode.parse().ok()?,
+        path: Text::new(fields.next().unwrap_or_default().trim_ascii_start()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_keeps_its_spaces_and_bytes() {
+        let line = b"7f00-7f80 r-xp 00026000 fe:00 131      /opt/my app/\xff.so (deleted)";
+        let expected = MappedFile {
+            start: 0x7f00,
+            end: 0x7f80,
+            file_offset: 0x26000,
+            inode: 131,
+            path: Text::new(b"/opt/my app/\xff.so (deleted)"),
+        };
+        assert_eq!(parse_executable_mapping(line), Some(expected));
+        assert_eq!(parse_executable_mapping(b"7f00-7f80 rw-p 00000000 00:00 0 "), None);
+    }
+}

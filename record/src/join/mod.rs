@@ -1,0 +1,136 @@
+//! Joins the ordered records into events: a switch with its sample, a thread with its process.
+
+mod lifecycle;
+mod lookups;
+mod scope;
+mod switches;
+mod tasks;
+
+use offtrace_format::{Cpu, Event, EventKind, Loss, Nanos, Ring, Text, Tid};
+use rustc_hash::FxHashMap;
+
+use crate::anomaly::Oddities;
+use crate::code::Catalog;
+use crate::host::patience::Patience;
+use crate::intern::Interner;
+use crate::order::Input;
+use crate::probe::Prober;
+use crate::raw::{Body, Raw, Stamp, SwitchSample};
+pub use scope::Admit;
+use scope::Scope;
+use tasks::Tasks;
+
+/// What one CPU's next switch record is joined with.
+#[derive(Default)]
+struct CpuState {
+    /// The tracepoint fires just before the switch record is written.
+    sample: Option<(Stamp, Box<SwitchSample>)>,
+    /// The thread and whether it was a switch-in.
+    last_switch: Option<(Tid, bool)>,
+    lost_until: Nanos,
+}
+
+pub struct Joiner {
+    /// What the inputs so far came to, for the next stage to take.
+    pub events: Vec<Event>,
+    pub interner: Interner,
+    pub catalog: Catalog,
+    pub oddities: Oddities,
+    scope: Scope,
+    tasks: Tasks,
+    cpus: FxHashMap<Cpu, CpuState>,
+    /// The name that each outsider was last given, and when.
+    outsiders: FxHashMap<Tid, (Text, Nanos)>,
+    prober: Prober,
+    patience: Patience,
+    schedule: lookups::Schedule,
+    /// Until then, records only keep the tables right.
+    is_recording: bool,
+}
+
+impl Joiner {
+    pub fn new(admit: Admit, interner: Interner, prober: Prober) -> Self {
+        Self {
+            events: Vec::new(),
+            interner,
+            catalog: Catalog::default(),
+            oddities: Oddities::default(),
+            scope: Scope::new(admit),
+            tasks: Tasks::new(crate::host::proc::in_initial_namespace()),
+            cpus: FxHashMap::default(),
+            outsiders: FxHashMap::default(),
+            prober,
+            patience: Patience::default(),
+            schedule: lookups::Schedule::default(),
+            is_recording: false,
+        }
+    }
+
+    /// Begins the recording with every thread that is alive, and any loss that is under way.
+    pub fn start(&mut self, time: Nanos) {
+        self.is_recording = true;
+        let mut tids: Vec<Tid> = self.tasks.threads.keys().copied().collect();
+        tids.sort_unstable();
+        tids.into_iter().for_each(|tid| self.introduce(tid, time));
+
+        let lossy = self.cpus.iter().filter(|(_, state)| state.lost_until > time);
+        let lossy: Vec<_> = lossy.map(|(&cpu, state)| (cpu, state.lost_until)).collect();
+        for (cpu, until) in lossy {
+            let loss = Loss { ring: Ring::Timeline, until, count: 0 };
+            self.emit(&Stamp { time, cpu, ..Stamp::default() }, EventKind::Loss(loss));
+        }
+    }
+
+    pub fn has_live_targets(&self) -> bool {
+        !self.tasks.processes.is_empty()
+    }
+
+    /// A new segment must name its outsiders again.
+    pub fn forget_outsiders(&mut self) {
+        self.outsiders.clear();
+    }
+
+    pub fn join(&mut self, input: Input) {
+        let (stamp, body) = match input {
+            Input::Mapping(stamp, mapping) => return self.map(&stamp, *mapping),
+            Input::Record(Raw { stamp, body }) => (stamp, body),
+        };
+        match body {
+            Body::Loss(loss) => self.lose(&stamp, loss),
+            Body::Waking { wakee, waker, stack } => self.wake(&stamp, wakee, waker, stack),
+            _ if !stamp.is_visible() => {}
+            Body::SwitchIn => self.switch_in(&stamp),
+            Body::SwitchOut { preempted } => self.switch_out(&stamp, preempted),
+            Body::Sample(sample) => self.cpu(&stamp).sample = Some((stamp, sample)),
+            Body::Fork { parent_pid, parent_tid } => self.fork(&stamp, parent_pid, parent_tid),
+            Body::Exit => self.exit(&stamp),
+            Body::Comm { name, by_exec: true } => self.exec(&stamp, name),
+            Body::Comm { name, by_exec: false } => self.rename(&stamp, name),
+            Body::Probed(probed) => self.probed(&stamp, &probed),
+            Body::Gone { since } => self.gone(&stamp, since),
+            Body::Title(title) => self.titled(&stamp, title),
+            Body::Cgroup(cgroup) => self.placed(&stamp, cgroup),
+            Body::Descriptor(descriptor) => self.described(&stamp, descriptor),
+        }
+    }
+
+    fn lose(&mut self, stamp: &Stamp, loss: Loss) {
+        if loss.ring == Ring::Timeline && loss.until > stamp.time {
+            *self.cpu(stamp) = CpuState { lost_until: loss.until, ..CpuState::default() };
+            self.tasks.distrust();
+            self.scope.forget_strangers();
+            self.schedule.sweep_after(loss.until);
+        }
+        self.emit(stamp, EventKind::Loss(loss));
+    }
+
+    fn cpu(&mut self, stamp: &Stamp) -> &mut CpuState {
+        self.cpus.entry(stamp.cpu).or_default()
+    }
+
+    fn emit(&mut self, stamp: &Stamp, kind: EventKind) {
+        if self.is_recording {
+            self.events.push(Event { time: stamp.time, cpu: stamp.cpu, tid: stamp.tid, kind });
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Joins switches with their samples, and keeps the wake-ups of recorded threads.
+
+use offtrace_format::{
+    EventKind, Nanos, Object, Origin, Sample, State, SwitchOut, Text, Tid, Waker, Wakeup,
+};
+
+use super::Joiner;
+use crate::anomaly::Oddity;
+use crate::host::proc;
+use crate::intern::Interned;
+use crate::raw::{Capture, GlobalTid, Stamp, SwitchFields, SwitchSample};
+
+/// How long an outsider's name is trusted. Its renaming and its exit are not seen.
+const OUTSIDER_NAME_LIFE: Nanos = Nanos::from_millis(1000);
+
+impl Joiner {
+    pub(super) fn switch_in(&mut self, stamp: &Stamp) {
+        if self.note_switch(stamp, true) {
+            self.emit(stamp, EventKind::SwitchIn);
+        }
+    }
+
+    pub(super) fn switch_out(&mut self, stamp: &Stamp, preempted: bool) {
+        let cpu = self.cpu(stamp);
+        let lost_until = cpu.lost_until;
+        let sample =
+            cpu.sample.take().filter(|(of, _)| of.tid == stamp.tid && of.time >= lost_until);
+        if self.note_switch(stamp, false) {
+            let sample = sample.map(|(_, sample)| self.resolve(stamp, &sample, preempted));
+            self.emit(stamp, EventKind::SwitchOut(SwitchOut { preempted, sample }));
+        }
+    }
+
+    /// Returns whether the switch belongs in the trace.
+    fn note_switch(&mut self, stamp: &Stamp, is_in: bool) -> bool {
+        let this = Some((stamp.tid, is_in));
+        let is_repeat = std::mem::replace(&mut self.cpu(stamp).last_switch, this) == this;
+        if !self.is_recording || !self.is_recorded(stamp) {
+            return false;
+        }
+        if is_repeat {
+            self.oddities.count(Oddity::DuplicateRecord);
+        } else if let Some(thread) = self.tasks.threads.get_mut(&stamp.tid) {
+            thread.last_switch = Some(stamp.time);
+        }
+        if is_in && let Some(process) = self.tasks.processes.get_mut(&stamp.pid) {
+            process.active_thread = Some(stamp.tid);
+        }
+        !is_repeat
+    }
+
+    fn resolve(&mut self, stamp: &Stamp, raw: &SwitchSample, preempted: bool) -> Sample {
+        let Interned { stack, object } = self.intern(stamp, &raw.stack, &[]);
+        let mut sample = Sample {
+            origin: Origin::SOFTWARE,
+            period: raw.period,
+            state: if preempted { State::RUNNABLE } else { State::UNKNOWN },
+            raw_state: 0,
+            priority: 0,
+            next: None,
+            stack,
+            object: None,
+        };
+        if let Some(fields) = &raw.fields {
+            self.apply_fields(stamp, fields, &mut sample);
+        }
+        if !preempted && sample.state != State::RUNNABLE {
+            sample.object = object;
+        }
+        if let Some(Object::Descriptor(number)) = sample.object {
+            self.ask_about_descriptor(stamp, number);
+        }
+        sample
+    }
+
+    fn apply_fields(&mut self, stamp: &Stamp, fields: &SwitchFields, sample: &mut Sample) {
+        self.tasks.learn_global(stamp.tid, fields.prev);
+        if self.tasks.threads.get(&stamp.tid).is_some_and(|thread| thread.comm_is_stale) {
+            self.rename(stamp, Text::new(fields.prev_comm.as_bytes()));
+        }
+        sample.origin = Origin::TRACEPOINT;
+        (sample.state, sample.raw_state) = (fields.state, fields.raw_state);
+        sample.priority = fields.priority;
+        sample.next = self.tasks.local_tid(fields.next);
+        if let Some(next) = sample.next.filter(|_| fields.state == State::RUNNABLE) {
+            self.name_outsider(stamp, next, || Some(Text::new(fields.next_comm.as_bytes())));
+        }
+    }
+
+    /// Unwinds and interns a stack of a recorded thread.
+    pub(super) fn intern(&mut self, stamp: &Stamp, capture: &Capture, names: &[Text]) -> Interned {
+        self.ensure_space(stamp.pid, stamp.tid);
+        let space = self.tasks.processes.get(&stamp.pid).and_then(|process| process.space.clone());
+        self.interner.intern(capture, names, Some(&space.unwrap_or_default()))
+    }
+
+    /// The stamp names the task that ran on the waker's CPU.
+    pub(super) fn wake(
+        &mut self,
+        stamp: &Stamp,
+        wakee: GlobalTid,
+        waker: Waker,
+        stack: Option<Box<Capture>>,
+    ) {
+        let wakee = self.tasks.local_tid(wakee).filter(|tid| self.tasks.threads.contains_key(tid));
+        let Some(wakee) = wakee.filter(|_| self.is_recording) else { return };
+        let mut waker_is_recorded = false;
+        if let Waker::Thread(tid) = waker {
+            waker_is_recorded = self.tasks.threads.contains_key(&tid);
+            self.name_outsider(stamp, tid, || proc::comm(tid));
+        }
+        // The user stack of an outsider, or of a task that was merely interrupted, is not ours.
+        let stack = stack.and_then(|capture| match waker_is_recorded {
+            true => self.intern(stamp, &capture, &[]).stack,
+            false => self.interner.intern(&capture, &[], None).stack,
+        });
+        self.emit(&Stamp { tid: wakee, ..*stamp }, EventKind::Wakeup(Wakeup { waker, stack }));
+    }
+
+    fn name_outsider(&mut self, stamp: &Stamp, tid: Tid, name: impl FnOnce() -> Option<Text>) {
+        let is_fresh = |(_, named): &(Text, Nanos)| stamp.time < *named + OUTSIDER_NAME_LIFE;
+        // The trace still has the name of a recorded thread that is exiting.
+        if self.tasks.threads.contains_key(&tid)
+            || self.tasks.has_exited(tid)
+            || self.outsiders.get(&tid).is_some_and(is_fresh)
+        {
+            return;
+        }
+        let name = name().unwrap_or_default();
+        let before = self.outsiders.insert(tid, (name.clone(), stamp.time));
+        if before.is_none_or(|(before, _)| before != name) {
+            self.emit(&Stamp { tid, ..*stamp }, EventKind::Outsider(name));
+        }
+    }
+}

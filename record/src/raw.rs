@@ -1,0 +1,177 @@
+//! What the sources hand to the pipeline: facts from the kernel, not yet ordered or joined.
+
+use offtrace_format::{Cpu, Descriptor, Loss, Nanos, Pid, State, Text, Tid, Waker};
+
+use crate::anomaly::Oddities;
+
+/// What one source has found since its last batch.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub records: Vec<Raw>,
+    /// Executable mappings travel apart, so that their files are opened before any sorting.
+    pub mappings: Vec<(Stamp, MappedFile)>,
+    /// From the rings: everything up to this time has been handed over.
+    pub complete_until: Option<Nanos>,
+    /// From the rings: the recording ends at `complete_until`.
+    pub is_last: bool,
+    pub oddities: Oddities,
+}
+
+/// When, where and to whom something happened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    pub time: Nanos,
+    pub cpu: Cpu,
+    pub pid: Pid,
+    pub tid: Tid,
+}
+
+impl Stamp {
+    /// The idle task and tasks outside the recorder's PID namespace have id 0, reaped ones -1.
+    pub fn is_visible(&self) -> bool {
+        self.tid.0 != 0 && self.tid.0 != u32::MAX && self.pid.0 != u32::MAX
+    }
+}
+
+#[derive(Debug)]
+pub struct Raw {
+    pub stamp: Stamp,
+    pub body: Body,
+}
+
+#[derive(Debug)]
+pub enum Body {
+    SwitchIn,
+    SwitchOut {
+        preempted: bool,
+    },
+    Sample(Box<SwitchSample>),
+    /// The stamp names the task that was running.
+    Waking {
+        wakee: GlobalTid,
+        waker: Waker,
+        stack: Option<Box<Capture>>,
+    },
+    Fork {
+        parent_pid: Pid,
+        parent_tid: Tid,
+    },
+    Exit,
+    Comm {
+        name: Text,
+        by_exec: bool,
+    },
+    Loss(Loss),
+    Probed(Box<Probed>),
+    /// The thread was not in `/proc` when it was looked up, from this time on.
+    Gone {
+        since: Nanos,
+    },
+    Title(Text),
+    Cgroup(Text),
+    Descriptor(Box<Descriptor>),
+}
+
+impl Raw {
+    /// Roughly what the record holds in memory until it is processed.
+    pub fn weight_bytes(&self) -> usize {
+        size_of::<Self>()
+            + match &self.body {
+                Body::Sample(sample) => sample.stack.weight_bytes(),
+                Body::Waking { stack: Some(stack), .. } => stack.weight_bytes(),
+                Body::Probed(probed) => probed.stack.weight_bytes(),
+                _ => 0,
+            }
+    }
+}
+
+/// A thread id from a tracepoint's payload, which counts in the initial PID namespace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct GlobalTid(pub u32);
+
+/// A name from a tracepoint's payload, padded with NUL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ShortComm(pub [u8; 16]);
+
+impl ShortComm {
+    pub fn as_bytes(&self) -> &[u8] {
+        until_nul(&self.0)
+    }
+}
+
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
+}
+
+#[derive(Debug)]
+pub struct SwitchSample {
+    pub period: u32,
+    /// The software event has none.
+    pub fields: Option<SwitchFields>,
+    pub stack: Capture,
+}
+
+/// The payload of `sched_switch`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SwitchFields {
+    pub prev: GlobalTid,
+    pub prev_comm: ShortComm,
+    pub priority: i32,
+    pub raw_state: u32,
+    pub state: State,
+    pub next: GlobalTid,
+    pub next_comm: ShortComm,
+}
+
+/// The material for one stack. `memory` is the target's data: it must never reach the trace.
+#[derive(Debug, Default)]
+pub struct Capture {
+    /// Kernel addresses, leaf first.
+    pub kernel: Vec<u64>,
+    /// User addresses that the kernel found along frame pointers, leaf first.
+    pub chain: Vec<u64>,
+    /// Absent for kernel threads and 32-bit programs.
+    pub registers: Option<Registers>,
+    /// The user stack, from the stack pointer up.
+    pub memory: Vec<u8>,
+}
+
+impl Capture {
+    fn weight_bytes(&self) -> usize {
+        size_of::<SwitchSample>() + 8 * (self.kernel.len() + self.chain.len()) + self.memory.len()
+    }
+}
+
+/// User registers at the entry to the kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    /// `/proc` does not tell it.
+    pub fp: Option<u64>,
+    /// aarch64 only, and `/proc` does not tell it.
+    pub link: Option<u64>,
+    /// Inside a system call, its first argument.
+    pub first_argument: Option<u64>,
+}
+
+/// A thread as `/proc` showed it.
+#[derive(Debug)]
+pub struct Probed {
+    pub since: Nanos,
+    pub state: State,
+    /// Kernel functions, leaf first.
+    pub kernel_names: Vec<Text>,
+    pub stack: Capture,
+}
+
+/// An executable mapping, from the kernel's record or from `/proc/PID/maps`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MappedFile {
+    pub start: u64,
+    pub end: u64,
+    pub file_offset: u64,
+    /// 0 where there is no file.
+    pub inode: u64,
+    pub path: Text,
+}

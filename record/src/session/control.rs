@@ -1,0 +1,111 @@
+//! The handle through which other threads watch and end a recording.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use offtrace_format::Nanos;
+
+use crate::ByteSize;
+
+/// How much has been recorded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// The length of the recording.
+    pub duration: Nanos,
+    /// Switch-outs.
+    pub switches: u64,
+    /// Threads, living or ended.
+    pub threads: u64,
+    /// Records that were dropped.
+    pub lost_events: u64,
+    /// What was written.
+    pub size: ByteSize,
+}
+
+/// A way in which the recording is poorer than it could be. Each prints as one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// tracefs cannot be used, for this reason.
+    NoTracepoints(String),
+    /// Wake-ups cannot be recorded, for this reason.
+    NoWakeups(String),
+    /// The kernel hides its symbols' addresses.
+    NoKernelSymbols,
+    /// The stack rings have only this size.
+    SmallRings(ByteSize),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoTracepoints(cause) => write!(
+                f,
+                "tracefs is not usable ({cause}): times and stacks are recorded, but not sleep \
+                 states, wake-ups or preemptors; run as root to get them"
+            ),
+            Self::NoWakeups(cause) => write!(
+                f,
+                "wake-ups are not recorded ({cause}), so run-queue time counts as blocked; run as \
+                 root to get them"
+            ),
+            Self::NoKernelSymbols => write!(
+                f,
+                "/proc/kallsyms hides addresses, so kernel frames get no names; that needs \
+                 CAP_SYSLOG and `sysctl kernel.kptr_restrict=1` or lower"
+            ),
+            Self::SmallRings(size) => write!(
+                f,
+                "the limit on locked memory leaves {size} for each stack ring, so a burst may lose \
+                 records; raise `ulimit -l` or grant CAP_IPC_LOCK"
+            ),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    is_stopped: AtomicBool,
+    totals: Mutex<Option<Totals>>,
+    notices: Mutex<Vec<Notice>>,
+}
+
+/// Watches and ends one recording from any thread. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Control(Arc<Shared>);
+
+impl Control {
+    /// Ends the recording; [`record`](crate::record) then finishes the trace and returns.
+    pub fn stop(&self) {
+        self.0.is_stopped.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether [`stop`](Self::stop) was called.
+    pub fn is_stopped(&self) -> bool {
+        self.0.is_stopped.load(Ordering::Relaxed)
+    }
+
+    /// The totals so far; `None` until the recording has begun.
+    pub fn totals(&self) -> Option<Totals> {
+        *lock(&self.0.totals)
+    }
+
+    /// The notices since the last call.
+    pub fn take_notices(&self) -> Vec<Notice> {
+        std::mem::take(&mut lock(&self.0.notices))
+    }
+
+    pub(crate) fn publish(&self, totals: Totals) {
+        *lock(&self.0.totals) = Some(totals);
+    }
+
+    pub(crate) fn notify(&self, notices: Vec<Notice>) {
+        lock(&self.0.notices).extend(notices);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

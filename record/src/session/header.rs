@@ -1,0 +1,75 @@
+//! Describes the host and the settings for the trace's header.
+
+use std::os::unix::ffi::OsStrExt;
+
+use offtrace_format::{Header, Nanos, RecordingId, Text};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::host::clock;
+use crate::{ByteSize, Options, Target, Unwind};
+
+/// What attaching came to.
+pub struct Setup {
+    pub cpu_count: usize,
+    pub stack_ring_size: ByteSize,
+    pub has_wakeups: bool,
+    pub is_cpu_wide: bool,
+    pub has_tracepoint: bool,
+    pub formats: Vec<(Text, Text)>,
+}
+
+pub fn describe(options: &Options, setup: Setup, start: Nanos) -> Header {
+    let system = rustix::system::uname();
+    let start_unix = clock::unix_time_at(start);
+    // Early in boot there is no randomness yet. The time is nearly as unique.
+    let mut recording =
+        (u128::from(start_unix.0) << 32 | u128::from(std::process::id())).to_be_bytes();
+    let _ = getrandom(&mut recording, GetRandomFlags::NONBLOCK);
+
+    let yes_or_no = |yes| Text::from(if yes { "yes" } else { "no" });
+    let unwind = match options.unwind {
+        Unwind::Dwarf => "dwarf",
+        Unwind::FramePointers => "fp",
+        Unwind::None => "none",
+    };
+    let settings = [
+        ("target", target(options)),
+        ("children", yes_or_no(options.children)),
+        ("event", if setup.has_tracepoint { "sched_switch" } else { "context-switches" }.into()),
+        ("cpu_wide", yes_or_no(setup.is_cpu_wide)),
+        ("unwind", unwind.into()),
+        ("stack_size", Text::new(options.stack_size.to_string())),
+        ("buffer_size", Text::new(setup.stack_ring_size.to_string())),
+        ("wakeups", yes_or_no(setup.has_wakeups)),
+        ("waker_stacks", yes_or_no(setup.has_wakeups && options.waker_stacks)),
+    ];
+    Header {
+        recording: RecordingId(recording),
+        segment: 0,
+        start,
+        start_unix,
+        host: Text::new(system.nodename().to_bytes()),
+        arch: Text::new(system.machine().to_bytes()),
+        kernel: Text::new(system.release().to_bytes()),
+        cpus: setup.cpu_count as u32,
+        writer: concat!("offtrace-record ", env!("CARGO_PKG_VERSION")).into(),
+        options: settings.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+        tracepoints: setup.formats,
+    }
+}
+
+fn target(options: &Options) -> Text {
+    fn list(what: &str, ids: &[impl ToString]) -> Text {
+        let ids: Vec<String> = ids.iter().map(ToString::to_string).collect();
+        Text::new(format!("{what} {}", ids.join(",")))
+    }
+    match &options.target {
+        Target::Command => {
+            let words: Vec<&[u8]> = options.command.iter().map(|word| word.as_bytes()).collect();
+            Text::new(words.join(&b' '))
+        }
+        Target::Processes(pids) => list("pid", pids),
+        Target::Threads(tids) => list("tid", tids),
+        Target::All => "all processes".into(),
+    }
+}

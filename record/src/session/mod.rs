@@ -1,0 +1,114 @@
+//! Sets the stages up for one recording and runs them.
+
+mod control;
+mod header;
+mod launch;
+mod pipeline;
+
+use std::sync::mpsc::channel;
+
+use crate::capture::{Attacher, Backlog, Drain, EventFactory, Rings, Selection, Sources};
+use crate::code::KernelSymbols;
+use crate::host::{cpus, privilege, proc};
+use crate::intern::Interner;
+use crate::join::{Admit, Joiner};
+use crate::output::{Destination, Segments};
+use crate::probe::Prober;
+use crate::unwind::Unwinder;
+use crate::{Error, Options, Target, Unwind};
+pub use control::{Control, Notice, Totals};
+pub use launch::Launched;
+use launch::Launcher;
+use pipeline::Pipeline;
+
+/// A finished recording.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// What the trace holds.
+    pub totals: Totals,
+    /// The command, if there was one.
+    pub command: Option<Launched>,
+}
+
+/// Records until the duration is over, the command or the targets end, or `control` stops it.
+///
+/// It raises this process's soft limit on descriptors to the hard one.
+pub fn record(options: &Options, control: &Control) -> Result<Outcome, Error> {
+    options.check()?;
+    if !proc::is_own_namespace() {
+        return Err(Error::ForeignProc);
+    }
+    let no_thread = |source| Error::from_kernel("start a thread", source);
+    let selection = Selection::resolve(options)?;
+    let descriptor_limit = privilege::raise_descriptor_limit();
+    let mut notices = Vec::new();
+    let factory = EventFactory::new(options, Sources::discover(options, &mut notices))
+        .map_err(|source| Error::from_kernel("open a perf event", source))?;
+    let Destination { file, staged } = Destination::create(&options.output)?;
+
+    let interner = Interner::new(Unwinder::new(options.unwind));
+    if KernelSymbols::are_visible() {
+        interner.load_kernel_symbols();
+    } else {
+        notices.push(Notice::NoKernelSymbols);
+    }
+
+    let cpus = cpus::online().map_err(|source| Error::from_kernel("list the CPUs", source))?;
+    let (rings, readers) = Rings::map(&factory, &cpus, options.buffer_size, &mut notices)?;
+    let (sender, batches) = channel();
+    let backlog = Backlog::default();
+    let drain =
+        Drain::spawn(readers, factory.parser(), backlog.clone(), control.clone(), sender.clone())
+            .map_err(no_thread)?;
+    let prober = Prober::spawn(options.unwind != Unwind::None, backlog.clone(), sender)
+        .map_err(no_thread)?;
+    let launcher =
+        Launcher::prepare(options, descriptor_limit, drain.window.clone()).map_err(no_thread)?;
+
+    let mut attacher = Attacher::new(&factory, &rings, &cpus);
+    match (&selection, &launcher) {
+        (Some(selection), _) => attacher.attach(selection)?,
+        (None, Some(launcher)) => attacher.prepare_launch(launcher.tid)?,
+        (None, None) => {}
+    }
+    let mut joiner = Joiner::new(admission(options, attacher.is_cpu_wide), interner, prober);
+    joiner.add_existing(&selection.as_ref().map(Selection::recorded_tasks).unwrap_or_default());
+    let setup = header::Setup {
+        cpu_count: cpus.len(),
+        stack_ring_size: rings.stack_ring_size,
+        has_wakeups: attacher.add_wakeups(&mut notices),
+        is_cpu_wide: attacher.is_cpu_wide,
+        has_tracepoint: factory.sources.switch.is_some(),
+        formats: factory.sources.formats.clone(),
+    };
+    drain.hand_over(attacher.into_events());
+    control.notify(notices);
+
+    let start = drain.window.open();
+    if let Some(duration) = options.duration {
+        drain.window.close_at(start + duration);
+    }
+    let segments = Segments::begin(file, header::describe(options, setup, start))
+        .map_err(|error| Destination::refused(&options.output, error))?;
+    let command = launcher.map(Launcher::launch).transpose()?;
+    if let (Target::Command, Some(command)) = (&options.target, &command) {
+        joiner.expect_process(command.pid());
+    }
+    staged.put_in_place()?;
+
+    let ends_with_targets = matches!(options.target, Target::Processes(_) | Target::Threads(_));
+    let pipeline = Pipeline::new(joiner, segments, backlog, start);
+    let totals = pipeline.run(&batches, &drain.window, ends_with_targets, control)?;
+    Ok(Outcome { totals, command })
+}
+
+fn admission(options: &Options, is_cpu_wide: bool) -> Admit {
+    match options.target {
+        Target::All => Admit::Everything,
+        Target::Threads(_) => Admit::Nothing,
+        _ if !options.children => Admit::Threads,
+        _ if is_cpu_wide => Admit::Descendants,
+        _ => Admit::Everything,
+    }
+}

@@ -1,0 +1,55 @@
+//! Decodes `sched_waking`.
+
+use offtrace_format::Waker;
+
+use super::format_file::{Field, FormatError, FormatFile};
+use crate::raw::{GlobalTid, Stamp};
+
+const HARD_INTERRUPT: u32 = 0x08;
+const SOFT_INTERRUPT: u32 = 0x10;
+const NMI: u32 = 0x40;
+
+#[derive(Clone, Debug)]
+pub struct WakingLayout {
+    pub id: u64,
+    common_type: Field,
+    common_flags: Field,
+    common_pid: Field,
+    pid: Field,
+}
+
+impl WakingLayout {
+    pub fn parse(text: &str) -> Result<Self, FormatError> {
+        let file = FormatFile(text);
+        Ok(Self {
+            id: file.id()?,
+            common_type: file.field("common_type")?,
+            common_flags: file.field("common_flags")?,
+            common_pid: file.field("common_pid")?,
+            pid: file.field("pid")?,
+        })
+    }
+
+    pub fn matches(&self, payload: &[u8]) -> bool {
+        self.common_type.number(payload).map(u64::from) == Some(self.id)
+    }
+
+    /// Returns who was woken, and by whom. `running` is the task that the CPU ran.
+    pub fn decode(&self, payload: &[u8], running: &Stamp) -> Option<(GlobalTid, Waker)> {
+        let flags = self.common_flags.number(payload)?;
+        let is_idle_task = self.common_pid.number(payload)? == 0;
+        // In an interrupt, the running task was merely in the way.
+        let waker = if flags & (HARD_INTERRUPT | NMI) != 0 {
+            Waker::HardInterrupt
+        } else if flags & SOFT_INTERRUPT != 0 {
+            Waker::SoftInterrupt
+        } else if is_idle_task {
+            Waker::HardInterrupt
+        } else if running.is_visible() {
+            Waker::Thread(running.tid)
+        } else {
+            Waker::Invisible
+        };
+        Some((GlobalTid(self.pid.number(payload)?), waker))
+    }
+}

@@ -1,0 +1,57 @@
+//! Recognizes the few instructions that confirm a guess about a frame.
+
+use crate::code::{Binary, Site};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    /// To this offset in the same binary.
+    Direct(u64),
+    Indirect,
+}
+
+/// The call that ends at a return address, if there is one.
+#[cfg(target_arch = "x86_64")]
+pub fn call_before(site: Site) -> Option<Call> {
+    let code: [u8; 7] = site.binary.code(site.offset.checked_sub(7)?)?;
+    if let [.., 0xe8, a, b, c, d] = code {
+        let distance = i32::from_le_bytes([a, b, c, d]);
+        return Some(Call::Direct(site.offset.wrapping_add_signed(distance.into())));
+    }
+    // ff /2, in each length that its operand can give it.
+    let is_indirect = |length: &usize| code[7 - length] == 0xff && code[8 - length] & 0x38 == 0x10;
+    [2, 3, 4, 6, 7].iter().any(is_indirect).then_some(Call::Indirect)
+}
+
+#[cfg(target_arch = "aarch64")]
+pub fn call_before(site: Site) -> Option<Call> {
+    let at = site.offset.checked_sub(4)?;
+    let instruction = u32::from_le_bytes(site.binary.code(at)?);
+    if instruction >> 26 == 0b10_0101 {
+        let distance = (instruction << 6).cast_signed() >> 4;
+        return Some(Call::Direct(at.wrapping_add_signed(distance.into())));
+    }
+    // blr, with or without pointer authentication.
+    (instruction & 0xfeff_f000 == 0xd63f_0000).then_some(Call::Indirect)
+}
+
+/// What a function reserves below its frame pointer, if it starts by setting one up.
+#[cfg(target_arch = "x86_64")]
+pub fn locals_bytes(binary: &Binary, function: u64) -> Option<u64> {
+    const MOV_RBP_RSP: &[u8] = &[0x48, 0x89, 0xe5];
+    let code: [u8; 80] = binary.code(function)?;
+    let set_up_at = code[..32].windows(3).position(|bytes| bytes == MOV_RBP_RSP)?;
+    let reserved = code[set_up_at..].windows(7).find_map(|bytes| match *bytes {
+        // sub rsp, and add rsp, -128, which is shorter than subtracting 128.
+        [0x48, 0x83, 0xec, bytes, ..] => Some(bytes.into()),
+        [0x48, 0x81, 0xec, a, b, c, d] => Some(u32::from_le_bytes([a, b, c, d]).into()),
+        [0x48, 0x83, 0xc4, 0x80, ..] => Some(128),
+        _ => None,
+    });
+    Some(reserved.unwrap_or(0))
+}
+
+/// Compilers lay out aarch64 frames in too many ways to tell.
+#[cfg(target_arch = "aarch64")]
+pub fn locals_bytes(_binary: &Binary, _function: u64) -> Option<u64> {
+    None
+}

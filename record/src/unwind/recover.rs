@@ -1,0 +1,46 @@
+//! Finds the frame pointer of a thread that was read from `/proc`, which does not tell it.
+//!
+//! A function's uninitialized locals are full of frames that earlier calls left behind, and those
+//! lead to the root too. So a candidate must also be the right distance above the stack pointer, or
+//! hold a call of this very function.
+
+use super::machine_code::{self, Call};
+use super::walk::{End, Walker};
+use crate::code::{Cursor, Site};
+
+/// The callee-saved registers that can lie between the locals and the frame pointer.
+const MAX_SAVED_REGISTERS: u64 = 6;
+/// Bounds the work on a stack that is built to mislead.
+const MAX_CANDIDATES: usize = 256;
+
+/// Continues a walk whose last frame needs the frame pointer. Returns whether it reached the root.
+pub fn finish<'a>(walker: &Walker<'a, '_>, at: Cursor, sites: &mut Vec<Site<'a>>) -> bool {
+    let Some(&site) = sites.last() else { return false };
+    let Some(function) = site.binary.function(site.lookup_offset()) else { return false };
+    let is_inside = |other: &Site| {
+        other.binary.id == site.binary.id && function.contains(&other.lookup_offset())
+    };
+    let locals_bytes = machine_code::locals_bytes(site.binary, function.start);
+    let lowest = at.sp.saturating_add(locals_bytes.unwrap_or(0));
+
+    let candidates = (lowest..walker.memory_end()).step_by(8).filter_map(|fp| {
+        let caller = walker.site(walker.read(fp.checked_add(8)?)?, true)?;
+        let calls_it = machine_code::call_before(caller)? == Call::Direct(function.start)
+            && caller.binary.id == site.binary.id;
+        Some((fp, calls_it))
+    });
+    for (fp, calls_it) in candidates.take(MAX_CANDIDATES) {
+        let is_in_place = locals_bytes.is_some() && fp - lowest <= 8 * MAX_SAVED_REGISTERS;
+        let mut rest = Vec::new();
+        if (calls_it || is_in_place)
+            && matches!(walker.walk(Cursor { fp, ..at }, &mut rest), End::Root)
+            && rest.len() > 1
+            // A frame left by one of this function's own callees leads back through it.
+            && (calls_it || !rest[1..].iter().any(is_inside))
+        {
+            sites.extend(&rest[1..]);
+            return true;
+        }
+    }
+    false
+}

@@ -1,0 +1,155 @@
+//! Walks a copy of the stack, frame by frame.
+
+use offtrace_format::MAX_STACK_FRAMES;
+
+use super::{UserStack, chain, machine_code, recover};
+use crate::code::{AddressSpace, Cursor, Rule, Site, Step};
+use crate::raw::{Capture, Registers};
+
+/// Stands for a register that `/proc` does not tell. No memory lies there.
+const UNKNOWN_REGISTER: u64 = 1 << 62;
+
+/// Where a signal frame keeps the interrupted registers, from the start of its `ucontext_t`.
+#[cfg(target_arch = "x86_64")]
+const SIGNAL_FRAME: Cursor = Cursor { ip: 168, sp: 160, fp: 120, link: 0, is_return: false };
+/// The same, behind 128 bytes of `siginfo_t`.
+#[cfg(target_arch = "aarch64")]
+const SIGNAL_FRAME: Cursor = Cursor { ip: 568, sp: 560, fp: 544, link: 552, is_return: false };
+
+/// A copy of the top of a stack, and the code that its addresses point into.
+#[derive(Clone, Copy)]
+pub struct Walker<'a, 'm> {
+    pub space: &'a AddressSpace,
+    base: u64,
+    memory: &'m [u8],
+}
+
+/// Why a walk ended.
+pub enum End {
+    Root,
+    /// The last frame's caller lies beyond the copy.
+    OutOfMemory(Cursor),
+    Failed,
+}
+
+pub fn from_registers<'a>(
+    registers: &Registers,
+    capture: &Capture,
+    space: &'a AddressSpace,
+    chain_is_cut: bool,
+) -> UserStack<'a> {
+    let walker = Walker { space, base: registers.sp, memory: &capture.memory };
+    let start = Cursor {
+        ip: registers.ip,
+        sp: registers.sp,
+        fp: registers.fp.unwrap_or(UNKNOWN_REGISTER),
+        link: registers.link.unwrap_or(UNKNOWN_REGISTER),
+        is_return: false,
+    };
+    let mut sites = Vec::with_capacity(32);
+    let is_whole = match walker.walk(start, &mut sites) {
+        End::Root => true,
+        End::OutOfMemory(at) if at.fp == UNKNOWN_REGISTER => {
+            recover::finish(&walker, at, &mut sites)
+        }
+        End::OutOfMemory(at) => {
+            chain::finish(&walker, &capture.chain, (start.fp, at.fp), chain_is_cut, &mut sites)
+        }
+        End::Failed => false,
+    };
+    let truncated = !is_whole || sites.len() > MAX_STACK_FRAMES;
+    sites.truncate(MAX_STACK_FRAMES);
+    UserStack { sites, truncated }
+}
+
+impl<'a> Walker<'a, '_> {
+    /// Adds the frame at `cursor` and its callers to `sites`.
+    pub fn walk(&self, mut cursor: Cursor, sites: &mut Vec<Site<'a>>) -> End {
+        let mut came_by_frame_pointer = false;
+        while sites.len() <= MAX_STACK_FRAMES {
+            let Some(site) = self.site(cursor.ip, cursor.is_return) else { return End::Failed };
+            sites.push(site);
+            let rule = site.binary.rule(site.lookup_offset());
+            let step = match rule {
+                Rule::Root => Step::Root,
+                Rule::Signal => self.leave_signal_frame(&cursor),
+                Rule::StackPointer | Rule::FramePointer => {
+                    site.binary.step(site.lookup_offset(), &cursor, |address| self.read(address))
+                }
+                // A chain of frame pointers ends in 0. Without one, 0 is just a register's value.
+                Rule::Unknown if cursor.fp == 0 && came_by_frame_pointer => Step::Root,
+                Rule::Unknown => self.step_without_table(&cursor),
+            };
+            came_by_frame_pointer = matches!(rule, Rule::Unknown | Rule::FramePointer);
+            cursor = match step {
+                Step::Caller(caller) => caller,
+                Step::Root => return End::Root,
+                Step::OutOfMemory => return End::OutOfMemory(cursor),
+                Step::Failed => break,
+            };
+        }
+        End::Failed
+    }
+
+    pub fn site(&self, address: u64, is_return: bool) -> Option<Site<'a>> {
+        let mask = if cfg!(target_arch = "aarch64") { self.space.address_mask() } else { u64::MAX };
+        self.space.site(address & mask, is_return)
+    }
+
+    #[inline]
+    pub fn read(&self, address: u64) -> Option<u64> {
+        let at = usize::try_from(address.checked_sub(self.base)?).ok()?;
+        self.memory.get(at..)?.first_chunk().copied().map(u64::from_le_bytes)
+    }
+
+    pub fn memory_end(&self) -> u64 {
+        self.base.saturating_add(self.memory.len() as u64)
+    }
+
+    /// For JIT code, Go and hand-written assembly.
+    fn step_without_table(&self, at: &Cursor) -> Step {
+        let follows_call =
+            |&ip: &u64| self.site(ip, true).and_then(machine_code::call_before).is_some();
+        // A leaf that has no frame, such as a system call stub, has its caller on top of the stack.
+        if cfg!(target_arch = "x86_64")
+            && !at.is_return
+            && let Some(ip) = self.read(at.sp).filter(follows_call)
+        {
+            return Step::Caller(Cursor {
+                ip,
+                sp: at.sp.saturating_add(8),
+                is_return: true,
+                ..*at
+            });
+        }
+        if at.fp < at.sp || !at.fp.is_multiple_of(8) {
+            return Step::Failed;
+        }
+        match (self.read(at.fp), self.read(at.fp.saturating_add(8))) {
+            (Some(fp), Some(ip)) => Step::Caller(Cursor {
+                ip,
+                sp: at.fp.saturating_add(16),
+                fp,
+                link: ip,
+                is_return: true,
+            }),
+            _ => Step::OutOfMemory,
+        }
+    }
+
+    /// framehop cannot follow the table here, which reads the caller's stack pointer from memory.
+    fn leave_signal_frame(&self, at: &Cursor) -> Step {
+        let saved = |offset| self.read(at.sp.checked_add(offset)?);
+        let interrupted = || {
+            let Cursor { ip, sp, fp, link, is_return } = SIGNAL_FRAME;
+            Some(Cursor {
+                ip: saved(ip)?,
+                sp: saved(sp)?,
+                fp: saved(fp)?,
+                link: saved(link)?,
+                is_return,
+            })
+        };
+        interrupted().map_or(Step::Failed, Step::Caller)
+    }
+}
