@@ -25,6 +25,28 @@ pub struct Module {
     pub path: Text,
     /// Its GNU build id; empty when there is none.
     pub build_id: Vec<u8>,
+    /// Where its code lies; empty when the file could not be read. A separate debug file does not
+    /// tell, because stripping moves the file offsets.
+    pub code: Vec<CodeRange>,
+}
+
+/// An executable segment of an ELF file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+pub struct CodeRange {
+    /// Where it starts in the file.
+    pub offset: u64,
+    /// Its length in the file.
+    pub size: u64,
+    /// Where it starts among the addresses that the file's symbols and debug data use.
+    pub address: u64,
+}
+
+impl CodeRange {
+    /// The address of a file offset, if it lies in this segment.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let distance = offset.checked_sub(self.offset).filter(|&distance| distance < self.size)?;
+        self.address.checked_add(distance)
+    }
 }
 
 /// An entry of a symbol table.

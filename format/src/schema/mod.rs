@@ -9,7 +9,7 @@ mod ids;
 mod text;
 mod time;
 
-pub use dictionary::{Dictionary, Frame, Module, ModuleKind, Stack, Symbol};
+pub use dictionary::{CodeRange, Dictionary, Frame, Module, ModuleKind, Stack, Symbol};
 pub use event::*;
 pub use header::{Anomaly, Header, RecordingId};
 pub use ids::{Cpu, FrameId, ModuleId, ParseIdError, Pid, StackId, SymbolId, Tid};

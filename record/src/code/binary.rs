@@ -31,8 +31,9 @@ impl Binary {
     }
 
     pub fn module(&self) -> Module {
-        let build_id = self.elf.as_ref().map(|elf| elf.build_id.clone()).unwrap_or_default();
-        Module { kind: self.kind, path: self.path.clone(), build_id }
+        let identity = self.elf.as_ref().map(|elf| (elf.build_id.clone(), elf.segments.clone()));
+        let (build_id, code) = identity.unwrap_or_default();
+        Module { kind: self.kind, path: self.path.clone(), build_id, code }
     }
 
     /// There was a file, but it was gone, replaced, forbidden or not ELF.

@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian, ReadCache, ReadRef};
+use offtrace_format::CodeRange;
 
 use super::open::Identity;
 use super::symbol_table::{Entry, SymbolTable};
@@ -18,6 +19,7 @@ const LE: LittleEndian = LittleEndian;
 const MAX_TABLE_BYTES: u64 = 512 << 20;
 const MAX_NOTE_BYTES: u64 = 64 << 10;
 const MAX_HEADERS: usize = 1 << 16;
+const MAX_CODE_SEGMENTS: usize = 64;
 const MAX_BUILD_ID_BYTES: usize = 64;
 /// The start-up code of a dynamic loader has no unwind information, and is shorter than this.
 const ENTRY_STUB_BYTES: u64 = 96;
@@ -28,8 +30,7 @@ pub struct Elf {
     pub build_id: Vec<u8>,
     is_64_bit: bool,
     entry: u64,
-    /// The executable segments: their place in the file, and their address.
-    segments: Vec<(Range<u64>, u64)>,
+    pub segments: Vec<CodeRange>,
     /// `.symtab`, or else `.dynsym`, and its names.
     symbol_sections: Option<(Range<u64>, Range<u64>)>,
     eh_frame: Option<(Range<u64>, u64)>,
@@ -62,7 +63,11 @@ impl Elf {
         let segments = programs
             .iter()
             .filter(|of| of.p_type(LE) == elf::PT_LOAD && of.p_flags(LE).contains(elf::PF_X))
-            .map(|of| (extent(of.file_range(LE)), of.p_vaddr(LE).into()))
+            .map(|of| {
+                let (offset, size) = of.file_range(LE);
+                CodeRange { offset, size, address: of.p_vaddr(LE).into() }
+            })
+            .take(MAX_CODE_SEGMENTS)
             .collect();
         let build_id =
             programs.iter().take(64).find_map(|of| build_id(of, data)).unwrap_or_default();
@@ -92,8 +97,7 @@ impl Elf {
 
     /// The address that the file's own tables use for an offset into its code.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        let (range, address) = self.segments.iter().find(|(range, _)| range.contains(&offset))?;
-        address.checked_add(offset - range.start)
+        self.segments.iter().find_map(|segment| segment.address_of(offset))
     }
 
     pub fn is_entry_stub(&self, offset: u64) -> bool {

@@ -109,7 +109,7 @@ impl KernelSite<'_> {
         };
         let build_id = fs::read(notes).ok().and_then(|notes| build_id(&notes)).unwrap_or_default();
         let path = Text::new(format!("[{}]", self.module_name()?));
-        Some(Module { kind: ModuleKind::Kernel, path, build_id })
+        Some(Module { kind: ModuleKind::Kernel, path, build_id, code: Vec::new() })
     }
 }
 

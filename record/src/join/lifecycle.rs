@@ -105,6 +105,8 @@ impl Joiner {
     pub(super) fn exit(&mut self, stamp: &Stamp) {
         self.end_thread(stamp);
         self.tasks.mark_exited(stamp.tid, stamp.time);
+        // Its last switch-out may not be seen, and its tid's next owner is no repeat.
+        self.cpu(stamp).last_switch = None;
     }
 
     pub(super) fn end_thread(&mut self, stamp: &Stamp) {

@@ -1,5 +1,7 @@
 //! Recognizes the few instructions that confirm a guess about a frame.
 
+use std::ops::Range;
+
 use crate::code::{Binary, Site};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,11 +36,13 @@ pub fn call_before(site: Site) -> Option<Call> {
     (instruction & 0xfeff_f000 == 0xd63f_0000).then_some(Call::Indirect)
 }
 
-/// What a function reserves below its frame pointer, if it starts by setting one up.
+/// What a function reserves below its frame pointer, if it starts by setting one up. `executed`
+/// runs from its start to where it is now: what follows may be another function's.
 #[cfg(target_arch = "x86_64")]
-pub fn locals_bytes(binary: &Binary, function: u64) -> Option<u64> {
+pub fn locals_bytes(binary: &Binary, executed: Range<u64>) -> Option<u64> {
     const MOV_RBP_RSP: &[u8] = &[0x48, 0x89, 0xe5];
-    let code: [u8; 80] = binary.code(function)?;
+    let mut code: [u8; 80] = binary.code(executed.start)?;
+    code.iter_mut().skip(executed.count()).for_each(|byte| *byte = 0);
     let set_up_at = code[..32].windows(3).position(|bytes| bytes == MOV_RBP_RSP)?;
     let reserved = code[set_up_at..].windows(7).find_map(|bytes| match *bytes {
         // sub rsp, and add rsp, -128, which is shorter than subtracting 128.
@@ -52,6 +56,6 @@ pub fn locals_bytes(binary: &Binary, function: u64) -> Option<u64> {
 
 /// Compilers lay out aarch64 frames in too many ways to tell.
 #[cfg(target_arch = "aarch64")]
-pub fn locals_bytes(_binary: &Binary, _function: u64) -> Option<u64> {
+pub fn locals_bytes(_binary: &Binary, _executed: Range<u64>) -> Option<u64> {
     None
 }

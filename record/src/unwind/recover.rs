@@ -20,7 +20,7 @@ pub fn finish<'a>(walker: &Walker<'a, '_>, at: Cursor, sites: &mut Vec<Site<'a>>
     let is_inside = |other: &Site| {
         other.binary.id == site.binary.id && function.contains(&other.lookup_offset())
     };
-    let locals_bytes = machine_code::locals_bytes(site.binary, function.start);
+    let locals_bytes = machine_code::locals_bytes(site.binary, function.start..site.offset);
     let lowest = at.sp.saturating_add(locals_bytes.unwrap_or(0));
 
     let candidates = (lowest..walker.memory_end()).step_by(8).filter_map(|fp| {

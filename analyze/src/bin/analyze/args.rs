@@ -1,0 +1,222 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use offtrace_analyze::{By, Error, Format, Input, Query, View, Weight};
+
+use crate::filters::{Filters, Scope, Stacks};
+
+const EXAMPLES: &str = "\
+Examples:
+  analyze                                   a summary of offcpu.trace
+  analyze flamegraph -o offcpu.svg          a flame graph
+  analyze top --by reason --hide-idle       time by reason
+  analyze longest --state D --min 10ms      the longest uninterruptible waits
+  analyze why --comm '^worker'              what the workers' wakers were doing
+
+TIME is 250us, 1.5s or 2m; a bare number is seconds.
+Exit status: 0 fine, 1 failed, 2 wrong usage, 3 not whole under --strict, 4 diff threshold passed.";
+
+/// Say why threads waited, from a trace that `record` wrote. Without a view, print a summary.
+#[derive(Debug, Parser)]
+#[command(name = "analyze", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
+#[command(subcommand_value_name = "VIEW", subcommand_help_heading = "Views")]
+pub struct Cli {
+    #[command(subcommand)]
+    view: Option<Command>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// One line for each stack, in microseconds, for other flame graph tools
+    Folded(Drawn),
+    /// An SVG flame graph
+    Flamegraph(Drawn),
+    /// Time summed by stack, function, thread, reason or more
+    Top {
+        /// What time is summed by
+        #[arg(long, value_name = "KEY", default_value = "stack", ignore_case = true)]
+        by: By,
+        /// What is summed
+        #[arg(long, default_value = "off-cpu", ignore_case = true)]
+        weight: Weight,
+        #[command(flatten)]
+        ranked: Ranked,
+    },
+    /// The longest single waits
+    Longest(Ranked),
+    /// Each thread's waits, and its time on CPU, blocked, runnable and unknown
+    Threads(Tabled),
+    /// The tree of processes, with lifetimes and command lines
+    Processes(Tabled),
+    /// The lengths of waits and of run-queue delays
+    Histogram(Tabled),
+    /// What the wakers were doing during the waits, to the head of each chain
+    Why(Tabled),
+    /// What a trace holds, and what is wrong with it
+    Info(Tabled),
+    /// Every event, one on each line
+    Dump {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        scope: Scope,
+        #[command(flatten)]
+        stacks: Stacks,
+    },
+}
+
+#[derive(Debug, Args)]
+struct Files {
+    /// Traces, or folders of them; - is standard input
+    #[arg(value_name = "TRACE", default_value = "offcpu.trace")]
+    traces: Vec<PathBuf>,
+    #[command(flatten)]
+    result: Destination,
+}
+
+#[derive(Debug, Args)]
+struct Destination {
+    /// Write the result here instead of to standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Exit with 3 if time was lost, or a trace is cut or damaged
+    #[arg(long)]
+    strict: bool,
+}
+
+#[derive(Debug, Args)]
+struct Common {
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    filters: Filters,
+    #[command(flatten)]
+    stacks: Stacks,
+}
+
+#[derive(Debug, Args)]
+struct Drawn {
+    /// What a stack weighs
+    #[arg(long, default_value = "off-cpu", ignore_case = true)]
+    weight: Weight,
+    /// Add the waker to each stack; its own stack needs `record --waker-stacks`
+    #[arg(long)]
+    wakers: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Debug, Args)]
+struct Tabled {
+    /// How the table is written
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Debug, Args)]
+struct Ranked {
+    /// How many rows; 0 is all
+    #[arg(short = 'n', long, value_name = "N", default_value = "30", value_parser = row_limit)]
+    limit: usize,
+    #[command(flatten)]
+    tabled: Tabled,
+}
+
+/// What the command line comes to.
+pub struct Task {
+    pub query: Query,
+    pub view: View,
+    pub output: Option<PathBuf>,
+    pub is_strict: bool,
+    /// The result holds the warnings too.
+    pub shows_warnings: bool,
+}
+
+pub fn parse() -> Result<Task, clap::Error> {
+    let cli = Cli::try_parse()?;
+    let Some(command) = cli.view else {
+        let is_view =
+            |path: &&PathBuf| !path.exists() && Cli::command().find_subcommand(path).is_some();
+        if let Some(view) = cli.common.files.traces.iter().find(is_view) {
+            let message =
+                format!("the view comes first: analyze {} [OPTIONS] [TRACE]...", view.display());
+            return Err(Cli::command().error(ErrorKind::InvalidSubcommand, message));
+        }
+        return Ok(Task { shows_warnings: true, ..cli.common.task(View::summary()) });
+    };
+    Ok(match command {
+        Command::Folded(Drawn { weight, wakers, common }) => {
+            common.task(View::folded(weight, wakers))
+        }
+        Command::Flamegraph(Drawn { weight, wakers, common }) => {
+            common.task(View::flamegraph(weight, wakers))
+        }
+        Command::Top { by, weight, ranked: Ranked { limit, tabled } } => {
+            tabled.task(|format| View::top(by, weight, limit, format))
+        }
+        Command::Longest(Ranked { limit, tabled }) => {
+            tabled.task(|format| View::longest(limit, format))
+        }
+        Command::Threads(tabled) => tabled.task(View::threads),
+        Command::Processes(tabled) => tabled.task(View::processes),
+        Command::Histogram(tabled) => tabled.task(View::histogram),
+        Command::Why(tabled) => tabled.task(View::why),
+        Command::Info(tabled) => tabled.task(View::info),
+        Command::Dump { files, scope, stacks } => {
+            let mut task = files.task(View::dump());
+            scope.apply(&mut task.query);
+            stacks.apply(&mut task.query);
+            task
+        }
+    })
+}
+
+/// A mistyped view is taken for a trace, so its error names the views too.
+pub fn with_hint(error: &Error) -> String {
+    match error {
+        Error::Open { path, .. } if path.as_bytes().iter().all(u8::is_ascii_lowercase) => {
+            format!("{error}, or a view that `analyze --help` lists")
+        }
+        _ => error.to_string(),
+    }
+}
+
+impl Files {
+    fn task(self, view: View) -> Task {
+        let mut query = Query::default();
+        query.inputs = self.traces.into_iter().map(input).collect();
+        let Destination { output, strict } = self.result;
+        Task { query, view, output, is_strict: strict, shows_warnings: false }
+    }
+}
+
+impl Common {
+    fn task(self, view: View) -> Task {
+        let mut task = self.files.task(view);
+        self.filters.apply(&mut task.query);
+        self.stacks.apply(&mut task.query);
+        task
+    }
+}
+
+impl Tabled {
+    fn task(self, view: impl FnOnce(Format) -> View) -> Task {
+        self.common.task(view(self.format))
+    }
+}
+
+fn input(path: PathBuf) -> Input {
+    if path.as_os_str() == "-" { Input::Stdin } else { Input::Path(path) }
+}
+
+fn row_limit(text: &str) -> Result<usize, &'static str> {
+    let limit = text.trim().parse().map_err(|_| "give a whole number, or 0 for all rows")?;
+    Ok(if limit == 0 { usize::MAX } else { limit })
+}

@@ -1,0 +1,51 @@
+//! `analyze`: says why threads waited, from a trace that `record` wrote.
+
+mod args;
+mod console;
+mod filters;
+mod output;
+
+use std::io::{ErrorKind, IsTerminal};
+use std::process::ExitCode;
+
+use args::Task;
+use offtrace_analyze::{Error, Outcome};
+use output::Output;
+
+const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+const NOT_WHOLE: u8 = 3;
+
+fn main() -> ExitCode {
+    let task = match args::parse() {
+        Ok(task) => task,
+        Err(usage) => {
+            let _ = usage.print();
+            return if usage.use_stderr() { WRONG_USAGE.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    match console::with_progress(&task.query.progress, || run(&task)) {
+        Ok(outcome) => {
+            // The summary shows them itself, and a terminal would show both.
+            if !(task.shows_warnings && task.output.is_none() && std::io::stdout().is_terminal()) {
+                outcome
+                    .warnings
+                    .iter()
+                    .for_each(|warning| console::say(format_args!("warning: {warning}")));
+            }
+            if task.is_strict && !outcome.is_whole { NOT_WHOLE.into() } else { ExitCode::SUCCESS }
+        }
+        Err(Error::Write(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            console::say(args::with_hint(&error));
+            if matches!(error, Error::Usage(_)) { WRONG_USAGE } else { FAILED }.into()
+        }
+    }
+}
+
+fn run(task: &Task) -> Result<Outcome, Error> {
+    let mut output = Output::open(task.output.as_deref())?;
+    let outcome = task.query.write(&task.view, &mut output)?;
+    output.finish()?;
+    Ok(outcome)
+}

@@ -1,0 +1,167 @@
+//! What to analyze: the inputs, the filters, and how stacks are named.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use offtrace_format::{Nanos, Pid, State, Tid};
+use regex::Regex;
+
+use crate::{Progress, Reason};
+
+/// Where a trace comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Input {
+    /// A trace, gzipped or not, or a folder of them.
+    Path(PathBuf),
+    /// Standard input.
+    Stdin,
+}
+
+/// One analysis. Change the fields, then call [`write`](Self::write) or [`threads`](Self::threads).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Query {
+    /// Parts of one recording are stitched. Other traces are summed, with their threads kept apart.
+    pub inputs: Vec<Input>,
+    /// Which threads and waits count.
+    pub filter: Filter,
+    /// How stacks are shown.
+    pub stacks: StackOptions,
+    /// Where debug files are looked for.
+    pub symbols: SymbolOptions,
+    /// Tells other threads how far the analysis has come.
+    pub progress: Progress,
+}
+
+impl Query {
+    /// A query for everything in one trace, or in a folder of them.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { inputs: vec![Input::Path(path.into())], ..Self::default() }
+    }
+}
+
+/// A thread or wait counts if it passes every filter that is set. An empty list is not set.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Filter {
+    /// Threads of these processes.
+    pub pids: Vec<Pid>,
+    /// These threads.
+    pub tids: Vec<Tid>,
+    /// Threads whose last name matches.
+    pub comm: Option<Pattern>,
+    /// Threads of processes whose last command line matches.
+    pub cmdline: Option<Pattern>,
+    /// Threads of processes in this cgroup or below it.
+    pub cgroup: Option<String>,
+    /// Time in these states. Time on the run queue is `R`.
+    pub states: Vec<State>,
+    /// Time with these reasons. Time on the run queue is `cpu`.
+    pub reasons: Vec<Reason>,
+    /// Waits of at least this length.
+    pub min: Option<Nanos>,
+    /// Waits of at most this length.
+    pub max: Option<Nanos>,
+    /// Time from here on, counted from the first input's start.
+    pub from: Option<Nanos>,
+    /// Time up to here, counted from the first input's start.
+    pub until: Option<Nanos>,
+    /// Stacks with a function that matches.
+    pub focus: Option<Pattern>,
+    /// Stacks without a function that matches.
+    pub ignore: Option<Pattern>,
+    /// Time whose reason is not `idle`.
+    pub hide_idle: bool,
+}
+
+/// Which frames of a stack are shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Frames {
+    /// User and kernel frames.
+    #[default]
+    All,
+    /// User frames only.
+    User,
+    /// Kernel frames only.
+    Kernel,
+}
+
+/// How stacks are shown and explained.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StackOptions {
+    /// Which frames are shown. Filters and reasons always see all of them.
+    pub frames: Frames,
+    /// Keep the start-up, system-call and scheduler frames that every stack has.
+    pub no_trim: bool,
+    /// Add the source file and line, where a debug file tells them.
+    pub lines: bool,
+    /// Add the offset into each function.
+    pub offsets: bool,
+    /// Never lend a sampled wait's stack to a wait that has none.
+    pub no_estimate: bool,
+    /// Tried in order, before the built-in rules.
+    pub reason_rules: Vec<ReasonRule>,
+}
+
+/// Where debug files are looked for. One is only ever used if its build id is the module's.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SymbolOptions {
+    /// Searched recursively, whatever the files are called.
+    pub debug_dirs: Vec<PathBuf>,
+    /// Stands in for `/`, for the modules' own paths and for `/usr/lib/debug`.
+    pub sysroot: Option<PathBuf>,
+    /// Do not ask the servers in `DEBUGINFOD_URLS`.
+    pub no_debuginfod: bool,
+}
+
+/// A value that was typed cannot be understood.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ParseError(pub(crate) String);
+
+/// A regular expression, which matches anywhere in a name.
+#[derive(Clone, Debug)]
+pub struct Pattern(Regex);
+
+impl Pattern {
+    pub(crate) fn is_match(&self, text: &str) -> bool {
+        self.0.is_match(text)
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        Regex::new(text).map(Self).map_err(|error| {
+            // The lines before the last one draw the pattern.
+            let message = error.to_string();
+            let cause = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            ParseError(format!("{cause}; in a regular expression, write \\[ or \\( for a bracket"))
+        })
+    }
+}
+
+/// Gives a reason to every blocked wait with a function that matches. It parses from `NAME=REGEX`.
+#[derive(Clone, Debug)]
+pub struct ReasonRule {
+    pub(crate) reason: Reason,
+    pub(crate) pattern: Pattern,
+}
+
+impl FromStr for ReasonRule {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        match text.split_once('=') {
+            Some((name, pattern)) if !pattern.is_empty() => {
+                Ok(Self { reason: name.parse()?, pattern: pattern.parse()? })
+            }
+            _ => Err(ParseError("write NAME=REGEX, such as 'database=^PQexec'".into())),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Draws a flame graph with inferno.
+
+use std::hash::BuildHasher;
+use std::io::{self, Write};
+
+use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
+use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
+use offtrace_format::{Nanos, printable};
+use regex::{Captures, Regex};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::folded;
+use super::page::grouped;
+use crate::symbolize::{Label, LabelKind};
+use crate::view::Line;
+
+/// Stands in the tooltips until their numbers are put into human units.
+const UNIT_MARK: &str = "units";
+const LIGHT: Color = Color { r: 250, g: 250, b: 252 };
+
+pub struct Heading {
+    pub title: String,
+    pub subtitle: String,
+    /// Weights are counts, not nanoseconds.
+    pub counts: bool,
+}
+
+/// Which tower a frame belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Waiting,
+    Running,
+    Waker,
+}
+
+pub fn write(lines: &[Line], heading: &Heading, out: &mut dyn Write) -> io::Result<()> {
+    let mut palette = PaletteMap::default();
+    palette.insert("", Color { r: 200, g: 205, b: 215 });
+    let mut sums = FxHashMap::<String, u64>::default();
+    for line in lines {
+        let frames = line.sided_labels().map(|(label, side)| {
+            let name = annotated(label, side);
+            if palette.get(&name).is_none() {
+                palette.insert(&name, colour(label, side));
+            }
+            name
+        });
+        let sum = sums.entry(frames.collect::<Vec<_>>().join(";")).or_default();
+        *sum = sum.saturating_add(line.weight);
+    }
+    let total = sums.values().try_fold(0_u64, |total, &sum| total.checked_add(sum));
+    total.ok_or_else(|| io::Error::other("the waits add up to centuries; narrow the filters"))?;
+    let lines: Vec<String> = sums.iter().map(|(stack, sum)| format!("{stack} {sum}")).collect();
+    let svg = draw(&lines, heading, Some(&mut palette))?;
+    let human = |number: u64| match heading.counts {
+        true => format!("{} waits", grouped(number)),
+        false => Nanos(number).to_string(),
+    };
+    out.write_all(retitle(&svg, |weight, rest| format!("({}{rest}", human(weight)))?.as_bytes())
+}
+
+pub fn draw(
+    lines: &[String],
+    heading: &Heading,
+    palette: Option<&mut PaletteMap>,
+) -> io::Result<String> {
+    let mut options = Options::default();
+    options.title = printable(&heading.title).into_owned();
+    options.subtitle = Some(printable(&heading.subtitle).into_owned());
+    options.count_name = UNIT_MARK.into();
+    options.bgcolors = Some(BackgroundColor::Flat(LIGHT));
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    options.palette_map = palette;
+    options.deterministic = true;
+    let mut svg = Vec::new();
+    from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
+    String::from_utf8(svg).map_err(io::Error::other)
+}
+
+/// Rewrites the end of each tooltip, from its weight on. No name can hold the closing tag.
+pub fn retitle(svg: &str, rewrite: impl Fn(u64, &str) -> String) -> io::Result<String> {
+    let pattern = format!(r"\(([0-9,]+) {UNIT_MARK}(, [^()<]*\))</title>");
+    let tooltip = Regex::new(&pattern).map_err(io::Error::other)?;
+    let replace = |found: &Captures| {
+        let weight = found[1].replace(',', "").parse().unwrap_or(0);
+        format!("{}</title>", rewrite(weight, &found[2]))
+    };
+    Ok(tooltip.replace_all(svg, replace).into_owned())
+}
+
+/// inferno hides one suffix like these. With one on every name, none is cut from a name itself,
+/// and running frames are kept apart from waiting ones.
+pub fn annotated(label: &Label, side: Side) -> String {
+    let suffix = match (label.kind, side) {
+        (LabelKind::Thread, Side::Waiting | Side::Running) => 'w',
+        (_, Side::Running) => 'i',
+        (_, Side::Waker) => 'w',
+        (LabelKind::Kernel, _) => 'k',
+        _ => 'j',
+    };
+    let name = folded::frame(&label.text);
+    // A line that starts with `# ` is a comment to inferno.
+    let guard = if label.kind == LabelKind::Thread && name.trim_start().starts_with('#') {
+        "_"
+    } else {
+        ""
+    };
+    format!("{guard}{name}_[{suffix}]")
+}
+
+pub fn colour(label: &Label, side: Side) -> Color {
+    let [r, g, b]: [u8; 3] = match (label.kind, side) {
+        (LabelKind::Thread, _) => [190, 196, 208],
+        (LabelKind::Marker, Side::Waiting)
+            if matches!(&*label.text, "[run queue]" | "[preempted]") =>
+        {
+            [235, 200, 70]
+        }
+        (LabelKind::Marker, Side::Waiting | Side::Waker) => [205, 205, 205],
+        (LabelKind::Kernel, Side::Waiting) => [175, 150, 225],
+        (LabelKind::Jit, Side::Waiting) => [95, 195, 215],
+        (_, Side::Waiting) => [115, 165, 235],
+        (LabelKind::Kernel, Side::Running) => [235, 160, 75],
+        (_, Side::Running) => [235, 115, 90],
+        (LabelKind::Kernel, Side::Waker) => [165, 195, 110],
+        (_, Side::Waker) => [105, 200, 150],
+    };
+    // Neighbours of one kind differ a little, and a name keeps its shade.
+    let shade = (FxBuildHasher.hash_one(&*label.text) >> 32) as u8 % 20;
+    Color { r: r + shade, g: g + shade, b: b + shade }
+}

@@ -1,0 +1,92 @@
+//! Names one place: from the trace's own symbol always, and from a debug file where there is one.
+
+use std::fmt::Write;
+use std::rc::Rc;
+
+use offtrace_format::{Module, ModuleKind, Text};
+
+use super::Place;
+use super::debug_file::{DebugFile, SourceFrame};
+use super::demangle::{demangle, without_clone_suffix};
+use crate::StackOptions;
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    /// What filters and rules match. Without a symbol it is `module+0xOFFSET`.
+    pub name: Rc<str>,
+    /// What is shown: the name, with the offset or line if they were asked for.
+    pub label: Rc<str>,
+    pub is_named: bool,
+    pub is_inlined: bool,
+    /// The source file and line.
+    pub source: Option<(Rc<str>, u32)>,
+}
+
+pub fn resolve(
+    place: &Place,
+    stored: Option<(u64, &Text)>,
+    module: Option<(&Module, Option<&DebugFile>)>,
+    options: &StackOptions,
+) -> Box<[Function]> {
+    // A return address can lie just past its function, so the call before it is looked up.
+    let lookup = place.offset.saturating_sub(place.is_return.into());
+    let debug = module.and_then(|(module, file)| Some((file?, file?.address_of(module, lookup)?)));
+    let mut frames =
+        debug.map(|(file, address)| file.frames(address)).unwrap_or_default().into_iter();
+    let outer = frames.next().unwrap_or_default();
+    // glibc inlines each system call wrapper into itself, under an internal name.
+    let alias = outer.name.clone().filter(|name| name.starts_with("__GI_") && !options.lines);
+    let frames = frames.filter(|frame| frame.name != alias);
+
+    let stored = stored.filter(|(_, name)| !name.as_bytes().is_empty());
+    let symbol = stored.map(|(start, name)| (start, name.to_utf8())).or_else(|| {
+        let (file, address) = debug?;
+        let (start, name) = file.symbol(address)?;
+        Some((lookup.checked_sub(address - start)?, name.to_owned()))
+    });
+    let distance = symbol.as_ref().filter(|_| options.offsets && module.is_some());
+    let distance = distance.and_then(|(start, _)| place.offset.checked_sub(*start));
+    let outer = match symbol.map(|(_, name)| name).or(outer.name) {
+        Some(name) => named(&name, distance, outer.source, options),
+        None => unnamed(module.map(|(module, _)| module), place.offset),
+    };
+    let inlined = frames.filter_map(|SourceFrame { name, source }| {
+        Some(Function { is_inlined: true, ..named(&name?, None, source, options) })
+    });
+    [outer].into_iter().chain(inlined).collect()
+}
+
+fn named(
+    symbol: &str,
+    distance: Option<u64>,
+    source: Option<(Rc<str>, u32)>,
+    options: &StackOptions,
+) -> Function {
+    let plain = without_clone_suffix(symbol);
+    let name: Rc<str> = demangle(plain).into();
+    let mut addition = String::new();
+    if let Some(distance) = distance {
+        // The offset counts from the clone's start, so the clone is named in full.
+        let _ = write!(addition, "{}+{distance:#x}", &symbol[plain.len()..]);
+    }
+    if let Some((file, line)) = source.as_ref().filter(|_| options.lines) {
+        let _ = write!(addition, " ({}:{line})", file_name(file));
+    }
+    let label = if addition.is_empty() { name.clone() } else { format!("{name}{addition}").into() };
+    Function { name, label, is_named: true, is_inlined: false, source }
+}
+
+fn unnamed(module: Option<&Module>, offset: u64) -> Function {
+    let name: Rc<str> = match module {
+        Some(module) if module.kind == ModuleKind::Anonymous => {
+            format!("{}+{offset:#x}", module.path.to_utf8()).into()
+        }
+        Some(module) => format!("{}+{offset:#x}", file_name(&module.path.to_utf8())).into(),
+        None => "[unknown]".into(),
+    };
+    Function { label: name.clone(), name, is_named: false, is_inlined: false, source: None }
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

@@ -1,0 +1,88 @@
+//! The second stage: rebuilds every thread's timeline from the events.
+
+mod census;
+mod descriptors;
+mod finding;
+mod machine;
+mod recording;
+mod roster;
+mod tally;
+
+use offtrace_format::{Chunk, Header, Nanos};
+
+use crate::index::StackIx;
+pub use census::{Census, Outsider, Parts, Process, Recording, Sleeps, Thread};
+pub use descriptors::DescriptorNamer;
+pub use finding::{Cause, Detail, Finding, Object, Party, Span, Wait, Wake};
+use recording::Replay;
+pub use tally::Tally;
+
+/// Where a timeline puts what it finds.
+#[derive(Default)]
+pub struct Output {
+    pub census: Census,
+    pub tally: Tally,
+    pub findings: Vec<Finding>,
+    pub wants_runs: bool,
+}
+
+/// Follows the recordings of all inputs, one after the other.
+pub struct Timeline {
+    /// The time filters, counted from the first recording's start.
+    window: Span,
+    /// The wall clock at that start.
+    origin_unix: Option<Nanos>,
+    replay: Option<Replay>,
+    /// The segment under way was read before, from another file.
+    is_repeat: bool,
+}
+
+impl Timeline {
+    pub fn new(from: Option<Nanos>, until: Option<Nanos>) -> Self {
+        let window = Span { start: from.unwrap_or_default(), end: until.unwrap_or(Nanos::MAX) };
+        Self { window, origin_unix: None, replay: None, is_repeat: false }
+    }
+
+    /// `stacks` translates the segment's stack ids.
+    pub fn feed(&mut self, chunk: &Chunk, stacks: &[StackIx], out: &mut Output) {
+        if let Some(header) = &chunk.header {
+            self.open_segment(header, out);
+        }
+        if let Some(replay) = self.replay.as_mut().filter(|_| !self.is_repeat) {
+            out.tally.add_chunk(chunk);
+            replay.feed(chunk, stacks, out);
+        }
+    }
+
+    pub fn finish(&mut self, out: &mut Output) {
+        if let Some(replay) = self.replay.take() {
+            replay.finish(out);
+        }
+    }
+
+    fn open_segment(&mut self, header: &Header, out: &mut Output) {
+        self.is_repeat = false;
+        match &mut self.replay {
+            Some(replay) if replay.is_of(header) => {
+                self.is_repeat = !replay.open_segment(header, out);
+                out.tally.count_if(self.is_repeat, "repeated_segments");
+            }
+            _ => {
+                self.finish(out);
+                let window = self.window_for(header);
+                self.replay = Some(Replay::new(header, window, out));
+            }
+        }
+    }
+
+    /// Monotonic clocks differ between hosts and boots, so later recordings go by the wall clock.
+    fn window_for(&mut self, header: &Header) -> Span {
+        let origin_unix = *self.origin_unix.get_or_insert(header.start_unix);
+        let on_own_clock = |offset| origin_unix + offset + header.start - header.start_unix;
+        let Span { start, end } = self.window;
+        Span {
+            start: if start == Nanos::ZERO { start } else { on_own_clock(start) },
+            end: if end == Nanos::MAX { end } else { on_own_clock(end) },
+        }
+    }
+}

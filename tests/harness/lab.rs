@@ -1,0 +1,142 @@
+//! A temporary folder in which workloads are built, recorded and analyzed.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::process::wait_until;
+use crate::{Background, Folded, Run, binary, repository, words};
+
+pub struct Lab {
+    folder: TempDir,
+    /// Held by a live test, which needs the CPUs to itself.
+    _turn: Option<File>,
+}
+
+impl Default for Lab {
+    fn default() -> Self {
+        // /tmp may be a tmpfs, where nothing waits for a disk.
+        let parent =
+            if Path::new("/var/tmp").is_dir() { "/var/tmp".into() } else { std::env::temp_dir() };
+        Self {
+            folder: tempfile::Builder::new().prefix("offtrace-").tempdir_in(parent).unwrap(),
+            _turn: None,
+        }
+    }
+}
+
+impl Lab {
+    /// See [`live_lab!`](crate::live_lab).
+    pub fn live() -> Option<Self> {
+        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let capabilities = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+        let capabilities = capabilities.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+        const CAP_SYS_ADMIN: u64 = 1 << 21;
+        if capabilities.is_none_or(|mask| mask & CAP_SYS_ADMIN == 0) {
+            let test = std::thread::current().name().unwrap_or("a live test").to_owned();
+            assert!(
+                std::env::var_os("CI").is_none(),
+                "{test} needs root on Linux, and CI must not skip it"
+            );
+            // Not `eprintln!`, which the test runner would hide.
+            writeln!(std::io::stderr(), "SKIPPED {test}: it needs root on Linux").unwrap();
+            return None;
+        }
+        let turn = File::open(binary("record")).unwrap();
+        turn.lock().unwrap();
+        Some(Self { _turn: Some(turn), ..Self::default() })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// Copies a file of `fixtures/` here.
+    pub fn take_fixture(&self, fixture: &str, name: &str) {
+        fs::copy(repository().join("fixtures").join(fixture), self.path(name)).unwrap();
+    }
+
+    /// A command line, with `record` and `analyze` on its path.
+    pub fn command(&self, line: &str) -> Command {
+        let words = words(line);
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let folders =
+            [binary(""), "/usr/sbin".into()].into_iter().chain(std::env::split_paths(&path));
+        let is_local = words[0].starts_with("./");
+        let mut command =
+            Command::new(if is_local { self.path(&words[0]) } else { words[0].clone().into() });
+        command.args(&words[1..]).current_dir(self.folder.path());
+        command.env("PATH", std::env::join_paths(folders).unwrap());
+        for inherited in ["DEBUGINFOD_URLS", "SUDO_UID", "SUDO_GID"] {
+            command.env_remove(inherited);
+        }
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Run {
+        Run::of(&mut self.command(line))
+    }
+
+    pub fn shell(&self, script: &str) -> Run {
+        Run::of(self.command("bash -eo pipefail -c").arg(script))
+    }
+
+    pub fn start(&self, line: &str) -> Background {
+        Background::start(&mut self.command(line))
+    }
+
+    /// Starts a recorder, and waits until it records into `file`.
+    pub fn start_recording(&self, line: &str, file: &str) -> Background {
+        let mut recorder = self.start(line);
+        wait_until("the recording begins", || self.path(file).exists() || !recorder.is_running());
+        assert!(recorder.is_running(), "{:?}", recorder.finish());
+        recorder
+    }
+
+    /// Builds `tests/workloads/NAME.c` as `NAME`, the way that distributions build.
+    pub fn compile(&self, name: &str) {
+        self.compile_as(name, name, "");
+    }
+
+    pub fn compile_as(&self, name: &str, output: &str, flags: &str) {
+        let source = repository().join(format!("tests/workloads/{name}.c"));
+        let line =
+            format!("cc -O2 -fomit-frame-pointer -Wall -Werror -pthread -o {output} {flags}");
+        Run::of(self.command(&line).arg(source)).ok();
+    }
+
+    /// Records a command into `offcpu.trace`.
+    #[track_caller]
+    pub fn record(&self, arguments: &str) -> Run {
+        self.run(&format!("record {arguments}")).ok()
+    }
+
+    /// Whatever debug files this machine has, they are not seen.
+    pub fn analyze(&self, arguments: &str) -> Run {
+        fs::create_dir_all(self.path("no-debug-files")).unwrap();
+        self.run(&format!("analyze {arguments} --sysroot no-debug-files"))
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.analyze(&format!("{arguments} --format json")).ok().stdout)
+            .unwrap()
+    }
+
+    #[track_caller]
+    pub fn folded(&self, arguments: &str) -> Folded {
+        Folded::parse(&self.analyze(&format!("folded {arguments}")).ok().stdout)
+    }
+}

@@ -1,0 +1,24 @@
+//! Runs the real binaries as a user would, in a folder of the test's own.
+
+mod binaries;
+mod checks;
+mod lab;
+mod process;
+pub mod synthetic;
+pub mod wire;
+
+pub use binaries::{binary, repository};
+pub use checks::{Folded, MS, assert_near, assert_parts_add_up, number, row, rows, sum};
+pub use lab::Lab;
+pub use process::{Background, Run, wait_until, words};
+
+/// A [`Lab`] that can trace. Without the privilege the test ends here, or fails under CI.
+#[macro_export]
+macro_rules! live_lab {
+    () => {
+        match $crate::Lab::live() {
+            Some(lab) => lab,
+            None => return,
+        }
+    };
+}

@@ -1,0 +1,133 @@
+//! All of the time is accounted for: hangs, losses, run queues and reused tids.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use offtrace_tests::{MS, assert_near, assert_parts_add_up, live_lab, number, row, rows, sum};
+
+#[test]
+fn a_process_that_already_hangs_shows_every_stack() {
+    let lab = live_lab!();
+    for flags in ["", "-fno-omit-frame-pointer", "-O0", "-static"] {
+        lab.compile_as("hang", "hang", flags);
+        let mut target = lab.start("./hang");
+        lab.record(&format!("-p {} -d 1", target.ready()));
+
+        let folded = lab.folded("--strict");
+        assert_eq!(
+            folded.time("deadlocked;deadlock;take_second"),
+            2000 * MS,
+            "{flags}: {folded:#?}"
+        );
+        assert_eq!(folded.time("starved;starve;read_nothing"), 1000 * MS, "{flags}: {folded:#?}");
+        assert_eq!(folded.time("hang;main;wait_for_input"), 1000 * MS, "{flags}: {folded:#?}");
+        assert_eq!(folded.time("[truncated]"), 0, "{flags}: {folded:#?}");
+        assert_eq!(sum(&lab.json("top --reason lock --state S"), "total_ns"), 2000 * MS);
+        let objects = lab.json("top --by object --reason lock");
+        assert_eq!(objects.as_array().unwrap().len(), 2, "{objects}");
+
+        let threads = lab.json("threads");
+        let spinner = row(&threads, "comm", "spinner");
+        assert_eq!(number(spinner, "on_cpu_ns") + number(spinner, "runnable_ns"), 1000 * MS);
+        assert!(number(spinner, "on_cpu_ns") > 0);
+        assert_eq!(target.finish().ok().stdout, "", "a system call returned early");
+    }
+}
+
+#[test]
+fn a_stopped_recorder_yields_unknown_time_and_no_long_wait() {
+    let lab = live_lab!();
+    lab.compile("pingpong");
+    // In the second case the load is over before the recorder goes on.
+    for (load_ms, file) in [(2500, "middle"), (800, "end")] {
+        let mut target = lab.start(&format!("./pingpong -w -t {load_ms}"));
+        let pid = target.ready();
+        let recorder =
+            lab.start_recording(&format!("record -p {pid} --buffer-size 1M -o {file}"), file);
+        target.send_line();
+        sleep(Duration::from_millis(300));
+        recorder.signal("STOP");
+        sleep(Duration::from_millis(1000));
+        recorder.signal("CONT");
+        target.finish().ok();
+        recorder.finish().ok();
+
+        let threads = lab.json(&format!("threads {file}"));
+        assert_parts_add_up(&threads);
+        let pong = row(&threads, "comm", "pong");
+        assert!(number(pong, "unknown_ns") > 300 * MS, "{pong}");
+        assert!(number(pong, "max_wait_ns") < 300 * MS, "{pong}");
+        assert!(lab.folded(file).time("pong;[lost]") > 300 * MS);
+        assert!(number(&lab.json(&format!("info {file}")), "lost_events") > 1000);
+        for view in [
+            "",
+            "folded",
+            "flamegraph",
+            "top",
+            "longest",
+            "threads",
+            "processes",
+            "histogram",
+            "why",
+        ] {
+            let run = lab
+                .analyze(&format!("{view} {file} --strict"))
+                .exits(3)
+                .says("is unknown")
+                .says("--buffer-size");
+            assert_ne!(run.stdout, "");
+        }
+    }
+}
+
+#[test]
+fn run_queue_time_is_what_the_scheduler_counted() {
+    let lab = live_lab!();
+    lab.compile("rivals");
+    let run = lab.record("-- ./rivals 1");
+    let threads = lab.json("threads");
+    for (name, rival) in [("left", "right"), ("right", "left")] {
+        let thread = row(&threads, "comm", name);
+        assert_near(number(thread, "runnable_ns"), run.truth(&format!("{name}_queued")), 5.0);
+        assert!(number(thread, "blocked_ns") < 20 * MS, "{thread}");
+        let preemptors = lab.json(&format!("top --by preemptor --comm {name}"));
+        assert!(number(row(&preemptors, "preemptor", rival), "total_ns") > 50 * MS, "{preemptors}");
+    }
+    assert_eq!(sum(&lab.json("histogram"), "run_queue_ns"), sum(&threads, "runnable_ns"));
+}
+
+#[test]
+fn a_timer_is_blamed_and_not_the_spinner_that_it_interrupted() {
+    let lab = live_lab!();
+    lab.compile("rivals");
+    for options in ["", "--waker-stacks"] {
+        let run = lab.record(&format!("{options} -- ./rivals 0"));
+        let sleeper = &lab.json("threads --comm sleeper")[0];
+        assert_near(number(sleeper, "off_cpu_ns"), run.truth("sleeper_off_cpu"), 3.0);
+        // The scheduler starts its count a few microseconds later, when it has queued the thread.
+        let queued = number(sleeper, "runnable_ns").abs_diff(run.truth("sleeper_queued"));
+        assert!(queued < 10 * MS, "{sleeper}");
+        let wakers = lab.json("top --by waker --comm sleeper --reason sleep");
+        assert_eq!(number(row(&wakers, "waker", "[timer]"), "count"), 100, "{wakers}");
+        assert!(rows(&wakers, "waker", "left").is_empty());
+    }
+    let frames = lab.folded("--wakers --comm sleeper").heaviest("tick;--;hrtimer_wakeup;[timer]");
+    assert!(!frames.contains(&"spin".to_owned()), "{frames:?}");
+
+    lab.record("--no-wakeups -- ./rivals 0");
+    assert!(lab.analyze("threads").ok().stdout.contains("No wake-ups were recorded"));
+    lab.analyze("why").refuses(1, "--no-wakeups");
+}
+
+#[test]
+fn a_reused_tid_is_a_new_thread() {
+    let lab = live_lab!();
+    lab.compile("churn");
+    let run = lab.run("unshare --pid --fork --mount-proc record -- ./churn 100 1").ok();
+    let threads = lab.json("threads --comm brief --strict");
+    assert_parts_add_up(&threads);
+    assert_eq!(threads.as_array().unwrap().len(), 100);
+    // The last owner of the tid may not be quite gone when the next thread starts.
+    assert!(rows(&threads, "tid", 500).len() > 50);
+    assert_near(lab.folded("").time("live_briefly"), run.truth("live_briefly"), 3.0);
+}

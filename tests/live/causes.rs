@@ -1,0 +1,97 @@
+//! Reasons, objects and chains of wakers name the real cause.
+
+use offtrace_tests::{MS, Run, assert_near, live_lab, number, repository, row, rows};
+
+#[test]
+fn each_kind_of_wait_gets_its_reason_and_its_object() {
+    let lab = live_lab!();
+    lab.compile("reasons");
+    let run = lab.record("-- ./reasons");
+    let mut reasons =
+        vec!["lock", "condition", "pipe", "network", "poll", "sleep", "child", "stopped"];
+    reasons.extend((run.truth("can_hold_faults") == 1).then_some("page-fault"));
+    for reason in reasons {
+        let found = lab.json(&format!("top --by reason --comm ^{reason}$"));
+        assert!(number(row(&found, "reason", reason), "total_ns") >= 90 * MS, "{found}");
+    }
+    let disk = lab.json("top --by reason --focus ^fsync$ --state D");
+    assert_eq!(disk[0]["reason"], "disk");
+
+    let object = |comm| {
+        lab.json(&format!("top --by object --comm ^{comm}$"))[0]["object"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
+    assert!(object("pipe").starts_with("pipe:["));
+    assert!(object("network").starts_with("socket:["));
+    assert_eq!(object("sleep"), "[no object]");
+}
+
+#[test]
+fn a_lock_is_traced_to_its_sleeping_holder_behind_200_parked_workers() {
+    let lab = live_lab!();
+    lab.compile("shop");
+    let run = lab.record("--waker-stacks -- ./shop 200");
+
+    let objects = lab.json("top --by object --comm clerk --reason lock");
+    let folded = lab.folded("");
+    for (mutex, function) in [("ledger", "book_sale"), ("catalog", "look_up_price")] {
+        assert_near(folded.time(function), run.truth(function), 3.0);
+        let blocked =
+            number(row(&objects, "object", format!("futex {:#x}", run.truth(mutex))), "total_ns");
+        assert_eq!(
+            blocked,
+            offtrace_tests::sum(
+                &lab.json(&format!("top --focus {function} --reason lock")),
+                "total_ns"
+            )
+        );
+    }
+
+    let head = &lab.json("why --focus book_sale --reason lock")["heads"][0];
+    assert_eq!((&head["head"], &head["comm"]), (&"timer".into(), &"auditor".into()), "{head}");
+    assert!(
+        head["frames"].to_string().contains("call_the_bank") && head["share"].as_f64() > Some(0.6),
+        "{head}"
+    );
+    lab.folded("--wakers").heaviest("clerk;book_sale;--;audit;auditor");
+
+    // A futex alone is never idle, and yet the crowd must not hide the lock.
+    assert!(rows(&lab.json("top --by reason"), "reason", "idle").is_empty());
+    let summary = lab.analyze("").ok().stdout;
+    assert!(summary.lines().count() <= 40, "{summary}");
+    let behind = summary.split_once("Behind #").unwrap_or_else(|| panic!("{summary}"));
+    assert!(behind.0.contains("book_sale") && behind.1.contains("call_the_bank"), "{summary}");
+}
+
+#[test]
+fn postgres_waits_for_row_locks_and_fsync_is_behind_them() {
+    let lab = live_lab!();
+    let run = Run::of(
+        lab.command("bash").arg(repository().join("tests/postgres")).args(["offcpu.trace", "6"]),
+    )
+    .ok();
+    let sampled = run.truth("lock_samples") as f64 / run.truth("samples") as f64;
+
+    let summary = lab.analyze("").ok().stdout;
+    let first_reason =
+        summary.lines().skip_while(|line| !line.starts_with("share")).nth(1).unwrap();
+    assert!(first_reason.contains(" lock "), "{summary}");
+    let first_stack = summary.lines().skip_while(|line| !line.starts_with('#')).nth(2).unwrap();
+    assert!(first_stack.ends_with("ProcSleep"), "{summary}");
+
+    let backends = "--cmdline bench.*local";
+    let observed = offtrace_tests::sum(&lab.json(&format!("threads {backends}")), "observed_ns");
+    let found = lab.folded(backends).time("ProcSleep") as f64 / observed as f64;
+    assert!(
+        (found - sampled).abs() < 0.1,
+        "row locks are {found:.2}, and pg_stat_activity says {sampled:.2}"
+    );
+    assert_eq!(lab.json("top --by reason --focus ^secure_read$ --state S")[0]["reason"], "idle");
+    assert!(lab.folded("--hide-idle").time("ProcSleep") > 0);
+
+    let why = lab.json("why --focus ^ProcSleep$");
+    let is_sync = |head: &&serde_json::Value| head["frames"].to_string().contains("sync");
+    assert!(rows(&why["heads"], "head", "disk").iter().any(is_sync), "{why:#}");
+}

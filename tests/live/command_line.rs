@@ -1,0 +1,115 @@
+//! `record` as a command: its targets, its file, its signals and its failures.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use offtrace_tests::{MS, live_lab, number, row, rows};
+
+#[test]
+fn it_exits_as_the_command_did_and_keeps_the_last_trace() {
+    let lab = live_lab!();
+    lab.run("record -- sh -c 'exit 7'").exits(7).says("next: analyze offcpu.trace");
+    let first = lab.read("offcpu.trace");
+    lab.run("record -- sh -c 'kill -TERM $$'").exits(128 + 15);
+    assert_eq!(lab.read("offcpu.trace.old"), first);
+    assert_eq!(fs::metadata(lab.path("offcpu.trace")).unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn bad_input_fails_before_anything_is_started_or_replaced() {
+    let lab = live_lab!();
+    lab.write("offcpu.trace", "earlier");
+    lab.run("record -- no-such-program").refuses(125, "cannot run `no-such-program`");
+    lab.run("record -p 2147483647").refuses(125, "no process has pid 2147483647");
+    lab.run("record -t 2147483647").refuses(125, "no thread has tid");
+    lab.run("record -o no/such/folder -- touch started")
+        .refuses(125, "cannot create no/such/folder");
+    lab.run("record -o /dev/full -- touch started").refuses(125, "No space left");
+    assert!(!lab.path("started").exists());
+    assert_eq!(lab.read("offcpu.trace"), b"earlier");
+}
+
+#[test]
+fn without_privilege_it_names_the_command_that_mends_it() {
+    let lab = live_lab!();
+    if fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")
+        .unwrap()
+        .trim()
+        .parse::<i32>()
+        .unwrap()
+        < 2
+    {
+        return;
+    }
+    let run = lab.run("setpriv --bounding-set -all --inh-caps -all record -d 1 -- sleep 1");
+    run.refuses(125, "tracing needs root or CAP_")
+        .says("run: sudo /")
+        .says("/record -d 1 -- sleep 1");
+}
+
+#[test]
+fn a_signal_finishes_the_file_and_spares_the_target() {
+    let lab = live_lab!();
+    lab.compile("hang");
+    let mut target = lab.start("./hang 0");
+    let pid = target.ready();
+    for signal in ["INT", "TERM"] {
+        let recorder = lab.start_recording(&format!("record -p {pid} -o {signal}"), signal);
+        recorder.signal(signal);
+        recorder.finish().ok();
+        assert_eq!(lab.json(&format!("info {signal}"))["complete"], true);
+    }
+    assert_eq!(target.finish().ok().stdout, "");
+}
+
+#[test]
+fn a_duration_ends_the_recording_and_not_the_command() {
+    let lab = live_lab!();
+    lab.record("-d 200ms -- sh -c 'sleep 1; touch finished'");
+    assert!(lab.path("finished").exists());
+    assert_eq!(number(&lab.json("info"), "duration_ns"), 200 * MS);
+}
+
+#[test]
+fn a_tid_is_recorded_alone_and_a_pid_until_it_ends() {
+    let lab = live_lab!();
+    lab.compile("pingpong");
+    let mut target = lab.start("./pingpong -w -n 200");
+    let pid = target.ready();
+    let by_tid = lab.start_recording(&format!("record -t {pid} -o tid"), "tid");
+    let by_pid = lab.start_recording(&format!("record -p {pid} -o pid"), "pid");
+    target.finish().ok();
+    by_tid.finish().ok();
+    by_pid.finish().ok();
+    assert_eq!(lab.json("threads tid").as_array().unwrap().len(), 1);
+    assert!(number(row(&lab.json("threads pid"), "comm", "pong"), "waits") >= 200);
+}
+
+#[test]
+fn all_takes_every_process_of_its_namespace_but_the_recorder() {
+    let lab = live_lab!();
+    lab.compile("phases");
+    let script = "sleep 60 & record -a -- ./phases";
+    let run = lab
+        .run(&format!("unshare --pid --fork --mount-proc --kill-child sh -c '{script}; true'"))
+        .ok();
+    let threads = lab.json("threads --strict");
+    assert!(rows(&threads, "comm", "record").is_empty());
+    assert_eq!(row(&threads, "comm", "sh")["pid"], 1);
+    assert!(number(row(&threads, "comm", "sleep"), "blocked_ns") > 900 * MS);
+    offtrace_tests::assert_near(
+        lab.folded("").time("main;wait_for_pipe"),
+        run.truth("wait_for_pipe"),
+        2.0,
+    );
+}
+
+#[test]
+fn a_terminal_gets_a_status_line() {
+    let lab = live_lab!();
+    let run = offtrace_tests::Run::of(
+        lab.command("script -qec 'record -- sleep 1' /dev/null").env("TERM", "xterm"),
+    );
+    assert!(run.ok().stdout.contains("Ctrl-C ends it"));
+    assert_eq!(lab.record("-- sleep 0.6").stderr.lines().count(), 1);
+}

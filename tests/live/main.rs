@@ -1,0 +1,7 @@
+//! Records real workloads on this kernel, and holds the analysis to what they measured themselves.
+#![cfg(target_os = "linux")]
+
+mod accounting;
+mod causes;
+mod command_line;
+mod stacks;

@@ -1,0 +1,88 @@
+//! Bad input gets one clear line and a status that scripts can rely on.
+
+use offtrace_tests::{Lab, wire};
+
+const VIEWS: [&str; 11] = [
+    "",
+    "folded",
+    "flamegraph",
+    "top",
+    "longest",
+    "threads",
+    "processes",
+    "histogram",
+    "why",
+    "info",
+    "dump",
+];
+
+fn lab() -> Lab {
+    let lab = Lab::default();
+    lab.take_fixture("shop.trace", "offcpu.trace");
+    lab
+}
+
+#[test]
+fn a_file_that_is_no_trace_is_named_for_what_it_is() {
+    let lab = lab();
+    let mut newer = wire::split(&lab.read("offcpu.trace"));
+    newer.iter_mut().for_each(|chunk| chunk.head[8] = 2);
+    for (content, phrase) in [
+        (&b""[..], "empty"),
+        (b"PERFILE2\x68\0\0\0\0\0\0\0", "perf.data"),
+        (b"\x7fELF\x02\x01\x01\0", "ELF"),
+        (b"main;read 12\n", "folded stacks"),
+        (&wire::join(&newer), "format version 2"),
+    ] {
+        lab.write("other", content);
+        for view in VIEWS {
+            lab.analyze(&format!("{view} other")).refuses(1, phrase).says("other");
+        }
+    }
+    lab.analyze("folded missing.trace").refuses(1, "cannot open missing.trace");
+}
+
+#[test]
+fn a_filter_that_matches_nothing_fails() {
+    let lab = lab();
+    for view in ["", "folded", "flamegraph", "top", "longest", "histogram", "why"] {
+        lab.analyze(&format!("{view} --comm nobody")).refuses(1, "no thread matches").says("clerk");
+        lab.analyze(&format!("{view} --min 1h")).refuses(1, "no wait matches");
+        lab.analyze(&format!("{view} --from 1h")).refuses(1, "leave nothing");
+    }
+    lab.analyze("threads -p 99999").refuses(1, "no thread matches");
+}
+
+#[test]
+fn wrong_usage_has_status_2() {
+    let lab = lab();
+    lab.analyze("top --min 5").exits(2).says("5ms");
+    lab.analyze("top --state sleeping").exits(2).says("one letter");
+    lab.analyze("top --focus (").exits(2).says("unclosed group");
+    lab.analyze("top --reason locks").refuses(2, "choose from lock,");
+    lab.analyze("top --from 2 --until 1").refuses(2, "--until");
+    lab.analyze("top --min 2s --max 1s").refuses(2, "--min");
+    lab.analyze("--strict top").exits(2).says("the view comes first");
+}
+
+#[test]
+fn an_output_is_not_harmed_by_a_failure() {
+    let lab = lab();
+    lab.write("kept.svg", "earlier");
+    lab.analyze("flamegraph --comm nobody -o kept.svg").exits(1);
+    assert_eq!(lab.read("kept.svg"), b"earlier");
+    lab.analyze("folded -o offcpu.trace").refuses(2, "overwrite");
+    lab.analyze("folded -o no/such/folder").refuses(1, "no/such/folder");
+}
+
+#[test]
+fn a_closed_pipe_ends_quietly() {
+    let lab = lab();
+    for view in VIEWS {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let run =
+            offtrace_tests::Run::of(lab.command(&format!("analyze {view}")).stdout(writer)).ok();
+        assert_eq!(run.stderr, "", "{view}");
+    }
+}

@@ -1,0 +1,63 @@
+//! Filters select, and never change what they select.
+
+use offtrace_tests::{Lab, number, row, sum};
+
+fn lab() -> Lab {
+    let lab = Lab::default();
+    lab.take_fixture("shop.trace", "offcpu.trace");
+    lab
+}
+
+#[test]
+fn a_filter_and_its_opposite_add_up_to_everything() {
+    let lab = lab();
+    let time = |filter: &str| sum(&lab.json(&format!("top -n 0 {filter}")), "total_ns");
+    for (one, other) in [
+        ("--focus book_sale", "--ignore book_sale"),
+        ("--state s,d", "--state R"),
+        ("--min 5ms", "--max 4999999ns"),
+        ("--until 0.25", "--from 250ms"),
+        ("--comm ^clerk$", "--comm ^[^c]"),
+        ("--reason lock,cpu", "--reason condition,poll,sleep,disk,page-fault,other"),
+        ("--reason-rule bank=the_bank --reason bank", "--reason-rule idle=the_bank --hide-idle"),
+    ] {
+        let (one_time, other_time) = (time(one), time(other));
+        assert!(one_time > 0 && other_time > 0, "{one}");
+        assert_eq!(one_time + other_time, time(""), "{one}");
+    }
+}
+
+#[test]
+fn filters_on_waits_leave_the_four_parts_alone() {
+    let lab = lab();
+    let (all, long) =
+        (lab.json("threads --comm auditor"), lab.json("threads --comm auditor --min 20ms"));
+    for key in ["observed_ns", "on_cpu_ns", "blocked_ns", "runnable_ns", "unknown_ns", "off_cpu_ns"]
+    {
+        assert_eq!(all[0][key], long[0][key], "{key}");
+    }
+    // The workload calls the bank once in each of its rounds.
+    assert_eq!(number(&long[0], "waits"), 20);
+    assert!(number(&all[0], "waits") >= 60);
+}
+
+#[test]
+fn ids_select_their_threads() {
+    let lab = lab();
+    let threads = lab.json("threads");
+    let auditor = row(&threads, "comm", "auditor");
+    assert_eq!(lab.json(&format!("threads -t '{}, 9999'", auditor["tid"]))[0], *auditor);
+    assert_eq!(lab.json(&format!("threads -p {} --cmdline shop", auditor["pid"])), threads);
+}
+
+#[test]
+fn hiding_idle_time_says_how_much() {
+    let lab = lab();
+    let bank = lab.analyze("top --by reason --reason-rule idle=the_bank --reason idle").ok().stdout;
+    let time = bank.lines().last().unwrap().split_whitespace().nth(1).unwrap();
+    for view in ["folded", "longest", "threads"] {
+        lab.analyze(&format!("{view} --reason-rule idle=the_bank --hide-idle"))
+            .ok()
+            .says(&format!("hid {time}"));
+    }
+}

@@ -1,0 +1,6 @@
+//! Tests of `analyze` that need no privilege and no Linux.
+
+mod bad_input;
+mod filters;
+mod hostile_text;
+mod properties;
