@@ -28,6 +28,7 @@ mod write;
 pub use error::{Fault, ReadError, WriteError};
 pub use read::{Chunk, Damage, Item, Reader};
 pub use schema::*;
+pub use wire::envelope::MAGIC;
 pub use wire::limits::{MAX_STACK_FRAMES, MAX_TEXT_BYTES};
 pub use write::Writer;
 

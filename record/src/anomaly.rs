@@ -11,6 +11,7 @@ pub enum Oddity {
     MalformedRecord,
     StackCopyDropped,
     UnreadableBinary,
+    UnreadableJitMap,
     ProcTimeout,
 }
 
@@ -22,6 +23,7 @@ impl Oddity {
             Self::MalformedRecord => "malformed_records",
             Self::StackCopyDropped => "stack_copies_dropped",
             Self::UnreadableBinary => "unreadable_binaries",
+            Self::UnreadableJitMap => "unreadable_jit_maps",
             Self::ProcTimeout => "proc_timeouts",
         }
     }

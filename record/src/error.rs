@@ -65,6 +65,12 @@ pub enum Error {
     /// A tid names nothing that is alive.
     #[error("no thread has tid {0}; find it with `ps -eL`")]
     NoSuchThread(Tid),
+    /// A name is no cgroup's.
+    #[error("no cgroup is called {0}; `systemd-cgls` or /proc/PID/cgroup shows the path")]
+    NoSuchCgroup(Text),
+    /// A name is no user's.
+    #[error("no user {0} is in /etc/passwd; give UID:GID for one that is not")]
+    NoSuchUser(Text),
     /// A thread's id was given as a process's.
     #[error("{tid} is a thread of process {pid}; use -t {tid} or -p {pid}")]
     NotAProcess {

@@ -38,6 +38,6 @@ mod tracepoint;
 mod unwind;
 
 pub use error::Error;
-pub use options::{Options, Output, Target, Unwind};
-pub use session::{Control, Launched, Notice, Outcome, Totals, record};
+pub use options::{Counter, Options, Output, Target, Unwind};
+pub use session::{Ability, Control, Launched, Notice, Outcome, Totals, check, record};
 pub use size::{ByteSize, ParseSizeError};

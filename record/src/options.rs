@@ -17,6 +17,8 @@ pub enum Target {
     Processes(Vec<Pid>),
     /// Single threads, without the threads or processes that they create.
     Threads(Vec<Tid>),
+    /// The threads in a cgroup or below it: its folder, or its path as in `/proc/PID/cgroup`.
+    Cgroup(PathBuf),
     /// Every thread that the recorder can see, except its own.
     All,
 }
@@ -32,6 +34,44 @@ pub enum Unwind {
     FramePointers,
     /// Not at all: stacks hold kernel frames only.
     None,
+}
+
+/// Something that is counted for each thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Counter {
+    /// Time on a CPU
+    TaskClock,
+    /// Minor and major page faults
+    #[value(alias = "faults")]
+    PageFaults,
+    /// Voluntary and involuntary switches
+    #[value(alias = "cs")]
+    ContextSwitches,
+    /// Moves to another CPU
+    #[value(alias = "migrations")]
+    CpuMigrations,
+    /// CPU cycles; needs hardware counters
+    #[value(alias = "cpu-cycles")]
+    Cycles,
+    /// Retired instructions; needs hardware counters
+    Instructions,
+    /// Misses of the last cache level; needs hardware counters
+    CacheMisses,
+}
+
+impl Counter {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::TaskClock => "task-clock",
+            Self::PageFaults => "page-faults",
+            Self::ContextSwitches => "context-switches",
+            Self::CpuMigrations => "cpu-migrations",
+            Self::Cycles => "cycles",
+            Self::Instructions => "instructions",
+            Self::CacheMisses => "cache-misses",
+        }
+    }
 }
 
 /// Where the trace goes.
@@ -68,6 +108,29 @@ pub struct Options {
     pub wakeups: bool,
     /// Whether wake-ups carry the waker's stack.
     pub waker_stacks: bool,
+    /// Above this many switches a second on one CPU, stacks are thinned. `None` never thins them.
+    pub max_stack_rate: Option<u32>,
+    /// How often running threads are sampled, if at all.
+    pub on_cpu_hz: Option<u32>,
+    /// What is counted for each thread.
+    pub counters: Vec<Counter>,
+    /// Whether .NET, Node.js and Python are made to write the names of their JIT code.
+    pub jit: bool,
+    /// Whether command lines, which can hold secrets, are stored.
+    pub command_lines: bool,
+    /// Who the command runs as: a name, a uid or `UID:GID`.
+    pub user: Option<String>,
+    /// The uid and gid that the files are given to.
+    pub owner: Option<(u32, u32)>,
+    /// The recording ends before it has written more than this.
+    pub max_size: Option<ByteSize>,
+    /// A new file, `FILE.000001` and so on, is begun this often.
+    pub rotate: Option<Nanos>,
+    /// How many rotated files, or earlier dumps of the flight recorder, are kept.
+    pub keep: Option<usize>,
+    /// Only this last stretch is held, in memory. It is written at the end and on
+    /// [`Control::dump`](crate::Control::dump).
+    pub flight_recorder: Option<Nanos>,
 }
 
 impl Options {
@@ -84,6 +147,17 @@ impl Options {
             buffer_size: None,
             wakeups: true,
             waker_stacks: false,
+            max_stack_rate: Some(10_000),
+            on_cpu_hz: None,
+            counters: Vec::new(),
+            jit: false,
+            command_lines: true,
+            user: None,
+            owner: None,
+            max_size: None,
+            rotate: None,
+            keep: None,
+            flight_recorder: None,
         }
     }
 
@@ -92,11 +166,11 @@ impl Options {
             Target::Command => self.command.is_empty(),
             Target::Processes(pids) => pids.is_empty(),
             Target::Threads(tids) => tids.is_empty(),
-            Target::All => false,
+            Target::Cgroup(_) | Target::All => false,
         };
         let ring_sizes = ByteSize(4 << 10)..=ByteSize(1 << 30);
         let problem = if nothing_named {
-            "nothing to record; give `-- COMMAND`, -p PIDS, -t TIDS or -a"
+            "nothing to record; give `-- COMMAND`, -p PIDS, -t TIDS, -G CGROUP or -a"
         } else if self.duration == Some(Nanos::ZERO) {
             "--duration must be above 0"
         } else if !(ByteSize(64)..=ByteSize(64 << 10)).contains(&self.stack_size) {
@@ -109,6 +183,37 @@ impl Options {
             "--buffer-size must be at least twice --stack-size, or no sample fits"
         } else if self.waker_stacks && !self.wakeups {
             "--waker-stacks needs wake-ups; leave out --no-wakeups"
+        } else if self.max_stack_rate == Some(0) {
+            "--max-stack-rate must be above 0, or `unlimited`"
+        } else if self.on_cpu_hz.is_some_and(|hz| !(1..=20_000).contains(&hz)) {
+            "--on-cpu takes from 1 to 20000 samples a second"
+        } else if self.user.is_some() && self.command.is_empty() {
+            "--user says who the command runs as; give `-- COMMAND`"
+        } else {
+            return self.check_output();
+        };
+        Err(Error::Options(problem))
+    }
+
+    pub(crate) fn check_output(&self) -> Result<(), Error> {
+        let problem = if self.max_size.is_some_and(|size| size < ByteSize(16 << 10)) {
+            "--max-size must be at least 16K"
+        } else if self
+            .rotate
+            .or(self.flight_recorder)
+            .is_some_and(|time| time < Nanos::from_millis(100))
+        {
+            "--rotate and --flight-recorder take at least 100ms"
+        } else if self.flight_recorder.is_some()
+            && (self.rotate.is_some() || self.max_size.is_some())
+        {
+            "--flight-recorder bounds its own size; leave out --rotate and --max-size"
+        } else if self.rotate.is_some() && self.output == Output::Stdout {
+            "--rotate writes files; name them with -o FILE"
+        } else if self.keep.is_some() && self.rotate.or(self.flight_recorder).is_none() {
+            "--keep counts the files of --rotate or --flight-recorder; give one of them"
+        } else if self.keep == Some(0) {
+            "--keep must be at least 1"
         } else {
             return Ok(());
         };

@@ -17,6 +17,16 @@ pub struct Batch {
     pub oddities: Oddities,
 }
 
+impl Batch {
+    /// What an empty one takes while it waits.
+    pub const OWN_WEIGHT_BYTES: usize = 256;
+
+    pub fn has_more_than_losses(&self) -> bool {
+        !self.mappings.is_empty()
+            || self.records.iter().any(|raw| !matches!(raw.body, Body::Loss(_)))
+    }
+}
+
 /// When, where and to whom something happened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
@@ -46,6 +56,9 @@ pub enum Body {
         preempted: bool,
     },
     Sample(Box<SwitchSample>),
+    /// A sample of a running thread, which stands for this much time.
+    Running(Nanos, Box<Capture>),
+    Counts(Box<Counts>),
     /// The stamp names the task that was running.
     Waking {
         wakee: GlobalTid,
@@ -70,6 +83,11 @@ pub enum Body {
     Title(Text),
     Cgroup(Text),
     Descriptor(Box<Descriptor>),
+    /// The threads of the recorded cgroup, as read from this time on.
+    Members {
+        since: Nanos,
+        tids: Box<[Tid]>,
+    },
 }
 
 impl Raw {
@@ -78,10 +96,30 @@ impl Raw {
         size_of::<Self>()
             + match &self.body {
                 Body::Sample(sample) => sample.stack.weight_bytes(),
-                Body::Waking { stack: Some(stack), .. } => stack.weight_bytes(),
+                Body::Waking { stack: Some(stack), .. } | Body::Running(_, stack) => {
+                    stack.weight_bytes()
+                }
+                Body::Counts(_) => size_of::<Counts>(),
                 Body::Probed(probed) => probed.stack.weight_bytes(),
                 _ => 0,
             }
+    }
+}
+
+pub const MAX_GROUP_COUNTERS: usize = 4;
+
+/// A reading of a group of counters, or the difference of two.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub is_hardware: bool,
+    pub running: Nanos,
+    pub values: [u64; MAX_GROUP_COUNTERS],
+}
+
+impl Counts {
+    pub fn since(&self, before: &Self) -> Self {
+        let values = std::array::from_fn(|at| self.values[at].saturating_sub(before.values[at]));
+        Self { running: self.running - before.running, values, ..*self }
     }
 }
 
@@ -174,4 +212,10 @@ pub struct MappedFile {
     /// 0 where there is no file.
     pub inode: u64,
     pub path: Text,
+}
+
+impl MappedFile {
+    pub fn weight_bytes(&self) -> usize {
+        size_of::<(Stamp, Self)>() + self.path.as_bytes().len()
+    }
 }

@@ -1,5 +1,6 @@
 //! A temporary folder in which workloads are built, recorded and analyzed.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,12 +10,14 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::process::wait_until;
-use crate::{Background, Folded, Run, binary, repository, words};
+use crate::{Background, Folded, MS, Run, assert_near, binary, repository, words};
 
 pub struct Lab {
     folder: TempDir,
     /// Held by a live test, which needs the CPUs to itself.
     _turn: Option<File>,
+    /// What [`stolen_time`] said when the last recording began.
+    stolen_before: Cell<u64>,
 }
 
 impl Default for Lab {
@@ -25,6 +28,7 @@ impl Default for Lab {
         Self {
             folder: tempfile::Builder::new().prefix("offtrace-").tempdir_in(parent).unwrap(),
             _turn: None,
+            stolen_before: stolen_time().into(),
         }
     }
 }
@@ -120,7 +124,16 @@ impl Lab {
     /// Records a command into `offcpu.trace`.
     #[track_caller]
     pub fn record(&self, arguments: &str) -> Run {
+        self.stolen_before.set(stolen_time());
         self.run(&format!("record {arguments}")).ok()
+    }
+
+    /// Compares a time with the workload's own. In a virtual machine, the workload's clocks take
+    /// time in which the host withheld the CPU for waiting, and the scheduler's records do not.
+    #[track_caller]
+    pub fn assert_time(&self, found: u64, truth: u64, percent: f64) {
+        let stolen = stolen_time() - self.stolen_before.get();
+        assert_near(found, truth, percent + 100.0 * stolen as f64 / truth as f64);
     }
 
     /// Whatever debug files this machine has, they are not seen.
@@ -139,4 +152,10 @@ impl Lab {
     pub fn folded(&self, arguments: &str) -> Folded {
         Folded::parse(&self.analyze(&format!("folded {arguments}")).ok().stdout)
     }
+}
+
+/// Summed over all CPUs, since boot.
+fn stolen_time() -> u64 {
+    let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
+    stat.split_whitespace().nth(8).map_or(0, |ticks| ticks.parse::<u64>().unwrap() * 10 * MS)
 }

@@ -2,6 +2,7 @@
 
 mod binaries;
 mod checks;
+pub mod generate;
 mod lab;
 mod process;
 pub mod synthetic;

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use offtrace_tests::{MS, assert_near, assert_parts_add_up, live_lab, number, row, rows, sum};
+use offtrace_tests::{MS, assert_parts_add_up, live_lab, number, row, rows, sum};
 
 #[test]
 fn a_process_that_already_hangs_shows_every_stack() {
@@ -88,7 +88,7 @@ fn run_queue_time_is_what_the_scheduler_counted() {
     let threads = lab.json("threads");
     for (name, rival) in [("left", "right"), ("right", "left")] {
         let thread = row(&threads, "comm", name);
-        assert_near(number(thread, "runnable_ns"), run.truth(&format!("{name}_queued")), 5.0);
+        lab.assert_time(number(thread, "runnable_ns"), run.truth(&format!("{name}_queued")), 5.0);
         assert!(number(thread, "blocked_ns") < 20 * MS, "{thread}");
         let preemptors = lab.json(&format!("top --by preemptor --comm {name}"));
         assert!(number(row(&preemptors, "preemptor", rival), "total_ns") > 50 * MS, "{preemptors}");
@@ -103,10 +103,10 @@ fn a_timer_is_blamed_and_not_the_spinner_that_it_interrupted() {
     for options in ["", "--waker-stacks"] {
         let run = lab.record(&format!("{options} -- ./rivals 0"));
         let sleeper = &lab.json("threads --comm sleeper")[0];
-        assert_near(number(sleeper, "off_cpu_ns"), run.truth("sleeper_off_cpu"), 3.0);
+        lab.assert_time(number(sleeper, "off_cpu_ns"), run.truth("sleeper_off_cpu"), 3.0);
         // The scheduler starts its count a few microseconds later, when it has queued the thread.
-        let queued = number(sleeper, "runnable_ns").abs_diff(run.truth("sleeper_queued"));
-        assert!(queued < 10 * MS, "{sleeper}");
+        let queued = run.truth("sleeper_queued");
+        lab.assert_time(number(sleeper, "blocked_ns"), number(sleeper, "off_cpu_ns") - queued, 1.0);
         let wakers = lab.json("top --by waker --comm sleeper --reason sleep");
         assert_eq!(number(row(&wakers, "waker", "[timer]"), "count"), 100, "{wakers}");
         assert!(rows(&wakers, "waker", "left").is_empty());
@@ -129,5 +129,5 @@ fn a_reused_tid_is_a_new_thread() {
     assert_eq!(threads.as_array().unwrap().len(), 100);
     // The last owner of the tid may not be quite gone when the next thread starts.
     assert!(rows(&threads, "tid", 500).len() > 50);
-    assert_near(lab.folded("").time("live_briefly"), run.truth("live_briefly"), 3.0);
+    lab.assert_time(lab.folded("").time("live_briefly"), run.truth("live_briefly"), 3.0);
 }

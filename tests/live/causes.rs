@@ -1,6 +1,6 @@
 //! Reasons, objects and chains of wakers name the real cause.
 
-use offtrace_tests::{MS, Run, assert_near, live_lab, number, repository, row, rows};
+use offtrace_tests::{MS, Run, live_lab, number, repository, row, rows};
 
 #[test]
 fn each_kind_of_wait_gets_its_reason_and_its_object() {
@@ -37,7 +37,7 @@ fn a_lock_is_traced_to_its_sleeping_holder_behind_200_parked_workers() {
     let objects = lab.json("top --by object --comm clerk --reason lock");
     let folded = lab.folded("");
     for (mutex, function) in [("ledger", "book_sale"), ("catalog", "look_up_price")] {
-        assert_near(folded.time(function), run.truth(function), 3.0);
+        lab.assert_time(folded.time(function), run.truth(function), 3.0);
         let blocked =
             number(row(&objects, "object", format!("futex {:#x}", run.truth(mutex))), "total_ns");
         assert_eq!(

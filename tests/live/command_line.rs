@@ -97,11 +97,7 @@ fn all_takes_every_process_of_its_namespace_but_the_recorder() {
     assert!(rows(&threads, "comm", "record").is_empty());
     assert_eq!(row(&threads, "comm", "sh")["pid"], 1);
     assert!(number(row(&threads, "comm", "sleep"), "blocked_ns") > 900 * MS);
-    offtrace_tests::assert_near(
-        lab.folded("").time("main;wait_for_pipe"),
-        run.truth("wait_for_pipe"),
-        2.0,
-    );
+    lab.assert_time(lab.folded("").time("main;wait_for_pipe"), run.truth("wait_for_pipe"), 2.0);
 }
 
 #[test]

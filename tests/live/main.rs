@@ -4,4 +4,9 @@
 mod accounting;
 mod causes;
 mod command_line;
+mod faults;
+mod long_runs;
+mod privilege;
 mod stacks;
+mod storms;
+mod targets;

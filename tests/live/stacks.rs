@@ -1,6 +1,6 @@
 //! Stacks are whole, named, and weigh what the workload says.
 
-use offtrace_tests::{MS, assert_near, live_lab, number, row, rows, wire};
+use offtrace_tests::{MS, live_lab, number, row, rows, wire};
 
 const PHASES: [&str; 3] = ["wait_for_timer", "wait_for_poll", "wait_for_pipe"];
 
@@ -20,8 +20,8 @@ fn time_by_function_is_what_the_program_measured() {
                 frames.iter().any(|frame| frame.contains("sys_")),
                 "no kernel part in {frames:?}"
             );
-            assert_near(folded.time(phase), run.truth(phase), 2.0);
-            assert_near(
+            lab.assert_time(folded.time(phase), run.truth(phase), 2.0);
+            lab.assert_time(
                 number(row(&functions, "function", phase), "total_ns"),
                 run.truth(phase),
                 2.0,

@@ -163,7 +163,7 @@ impl Replay {
             }
             // A reading tells the growth up to its time, so the window's end is the closed one.
             EventKind::Counter(counter) if time > self.window.start && time <= self.window.end => {
-                let thread = self.roster.thread(tid);
+                let thread = self.roster.thread_even_if_exited(tid);
                 out.findings.extend(thread.map(|thread| Finding::Counter(thread, counter.clone())));
             }
             _ => {}

@@ -57,6 +57,13 @@ impl Roster {
         self.live.get(&tid).map(|live| live.thread)
     }
 
+    pub fn thread_even_if_exited(&self, tid: Tid) -> Option<ThreadIx> {
+        self.thread(tid).or_else(|| match self.others.get(&tid) {
+            Some(&Party::Thread(thread)) => Some(thread),
+            _ => None,
+        })
+    }
+
     pub fn process(&self, leader: Tid) -> Option<ProcessIx> {
         self.processes.get(&Pid(leader.0)).copied()
     }

@@ -2,6 +2,7 @@
 
 use crate::Nanos;
 
+/// The first bytes of every trace.
 pub const MAGIC: [u8; 8] = *b"\x89OFFTRC\n";
 pub const ENVELOPE_BYTES: usize = 50;
 const CHECKED_BYTES: usize = ENVELOPE_BYTES - 4;

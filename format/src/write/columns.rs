@@ -16,6 +16,10 @@ impl Columns {
         self.columns[Column::Kind as usize].len()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.columns.iter().map(Vec::len).sum()
+    }
+
     pub fn detail_bytes(&self) -> usize {
         self.columns[Column::Details as usize].len()
     }

@@ -127,6 +127,11 @@ impl<W: Write> Writer<W> {
         self.bytes_written
     }
 
+    /// What the next chunk holds so far, before compression.
+    pub fn pending_bytes(&self) -> usize {
+        self.records.len() + self.columns.bytes()
+    }
+
     /// The encoded size of this segment's definitions, which a reader must hold in memory.
     pub fn definition_bytes(&self) -> usize {
         self.defined.bytes()

@@ -1,31 +1,42 @@
 //! Opens events on the targets and points them at the rings.
 
+use std::fs::File;
 use std::io;
 
-use offtrace_format::{Cpu, Ring, Tid};
-use perf_event_open::config::{self, Proc, Target};
+use offtrace_format::{Cpu, Tid};
+use perf_event_open::config::{self, Cgroup, Proc, Target};
 use perf_event_open::count::Counter;
 use rustc_hash::FxHashSet;
 use rustix::process::{Resource, getrlimit};
 
 use super::events::{EventFactory, Reach};
-use super::rings::Rings;
+use super::rings::{Lane, Rings};
 use super::targets::Selection;
 use crate::{Error, Notice};
 
 /// Threads born while attaching need another round. A target that breeds faster than that gets
 /// CPU-wide events.
 const MAX_ROUNDS: usize = 8;
-/// Kept for the binaries that the targets have mapped.
-const SPARE_DESCRIPTORS: u64 = 128;
+/// Kept for /proc and the output, beside a quarter of the limit for the targets' binaries.
+const SPARE_DESCRIPTORS: u64 = 64;
 /// Beyond this, attaching takes long and every fork in the target has many events to copy.
 const MAX_TASK_EVENTS: u64 = 8192;
 
 /// An open event, which records until it is dropped.
 pub struct Attached {
     pub cpu: Cpu,
-    pub ring: Ring,
+    pub lane: Lane,
+    pub role: Role,
     pub event: Counter,
+}
+
+/// What the governor knows an event by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Always,
+    EverySwitch,
+    SomeSwitches,
+    Wakeups,
 }
 
 pub struct Attacher<'a> {
@@ -55,7 +66,17 @@ impl<'a> Attacher<'a> {
     pub fn attach(&mut self, selection: &Selection) -> Result<(), Error> {
         let failed = |source| Error::from_kernel("attach to the target", source);
         let before = self.attached.len();
-        if !matches!(selection, Selection::All) && self.attach_tasks(selection).map_err(failed)? {
+        let is_attached = match selection {
+            Selection::All => false,
+            // It fails where the perf_event controller is not in that hierarchy.
+            Selection::Cgroup(folder) => File::open(folder)
+                .and_then(|folder| {
+                    self.attach_each_cpu(|cpu| (Cgroup(&folder), cpu).into(), Reach::Itself, true)
+                })
+                .is_ok(),
+            _ => self.attach_tasks(selection).map_err(failed)?,
+        };
+        if is_attached {
             return Ok(());
         }
         self.attached.truncate(before);
@@ -65,13 +86,13 @@ impl<'a> Attacher<'a> {
 
     /// Returns whether wake-ups are recorded. The recording goes on without them.
     pub fn add_wakeups(&mut self, notices: &mut Vec<Notice>) -> bool {
-        let ring = if self.factory.waker_stacks() { Ring::Stacks } else { Ring::Timeline };
+        let lane = if self.factory.waker_stacks() { Lane::Stacks } else { Lane::Timeline };
         let before = self.attached.len();
         for &cpu in self.cpus {
             let Some(event) = self.factory.wakeups((Proc::ALL, config::Cpu(cpu.0)).into()) else {
                 return false;
             };
-            if let Err(cause) = event.and_then(|event| self.keep(event, cpu, ring)) {
+            if let Err(cause) = event.and_then(|event| self.keep(event, cpu, lane, Role::Wakeups)) {
                 self.attached.truncate(before);
                 notices.push(Notice::NoWakeups(cause.to_string()));
                 return false;
@@ -92,7 +113,8 @@ impl<'a> Attacher<'a> {
             if tasks.is_empty() {
                 return Ok(true);
             }
-            if (2 * done.len() * self.cpus.len()) as u64 > self.descriptor_budget() {
+            let per_cpu = 3 + usize::from(self.factory.samples_running());
+            if (per_cpu * done.len() * self.cpus.len()) as u64 > self.descriptor_budget() {
                 return Ok(false);
             }
             for task in tasks {
@@ -120,7 +142,9 @@ impl<'a> Attacher<'a> {
 
     fn descriptor_budget(&self) -> u64 {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        limit.saturating_sub(SPARE_DESCRIPTORS + 5 * self.cpus.len() as u64).min(MAX_TASK_EVENTS)
+        limit
+            .saturating_sub(SPARE_DESCRIPTORS + limit / 4 + 24 * self.cpus.len() as u64)
+            .min(MAX_TASK_EVENTS)
     }
 
     /// An inherited event cannot span CPUs, so each CPU needs its own.
@@ -133,17 +157,25 @@ impl<'a> Attacher<'a> {
         for &cpu in self.cpus {
             let target = target(config::Cpu(cpu.0));
             let timeline = self.factory.timeline(target.clone(), reach, is_recorded)?;
-            self.keep(timeline, cpu, Ring::Timeline)?;
-            if is_recorded {
-                self.keep(self.factory.switch_samples(target, reach)?, cpu, Ring::Stacks)?;
+            self.keep(timeline, cpu, Lane::Timeline, Role::Always)?;
+            if !is_recorded {
+                continue;
+            }
+            let twin = self.factory.sparse_period.map(|period| (period, Role::SomeSwitches));
+            for (period, role) in [(1, Role::EverySwitch)].into_iter().chain(twin) {
+                let samples = self.factory.switch_samples(target.clone(), reach, period)?;
+                self.keep(samples, cpu, Lane::Stacks, role)?;
+            }
+            if let Some(samples) = self.factory.running_samples(target, reach) {
+                self.keep(samples?, cpu, Lane::Running, Role::Always)?;
             }
         }
         Ok(())
     }
 
-    fn keep(&mut self, event: Counter, cpu: Cpu, ring: Ring) -> io::Result<()> {
-        self.rings.connect(&event, cpu, ring)?;
-        self.attached.push(Attached { cpu, ring, event });
+    fn keep(&mut self, event: Counter, cpu: Cpu, lane: Lane, role: Role) -> io::Result<()> {
+        self.rings.connect(event.file(), cpu, lane)?;
+        self.attached.push(Attached { cpu, lane, role, event });
         Ok(())
     }
 }

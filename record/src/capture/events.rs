@@ -2,6 +2,7 @@
 
 use std::io;
 
+use offtrace_format::Nanos;
 use perf_event_open::config::{
     CallChain, Clock, Inherit, OnExecve, Opts, RegsMask, SampleOn, Size, Target, UseBuildId,
     WakeUpOn,
@@ -10,6 +11,7 @@ use perf_event_open::count::Counter;
 use perf_event_open::event::sw::Software;
 use perf_event_open::event::tp::Tracepoint;
 
+use super::governor::sparse_period;
 use super::parse::{Parser, REGISTER_MASK};
 use super::sources::Sources;
 use crate::{Options, Unwind};
@@ -36,6 +38,9 @@ pub struct EventFactory {
     unwind: Unwind,
     stack_copy_bytes: u32,
     waker_stacks: bool,
+    /// The period of the twin that samples in a storm.
+    pub sparse_period: Option<u32>,
+    running_period: Option<Nanos>,
     /// Linux 6.0 can say how many records an event lost.
     counts_loss: bool,
     /// Linux 5.13 can inherit into threads alone.
@@ -58,6 +63,8 @@ impl EventFactory {
             unwind: options.unwind,
             stack_copy_bytes: (options.stack_size.0.min(MAX_STACK_COPY_BYTES) & !7) as u32,
             waker_stacks: options.waker_stacks,
+            sparse_period: options.max_stack_rate.map(sparse_period),
+            running_period: options.on_cpu_hz.map(|hz| Nanos(1_000_000_000 / u64::from(hz.max(1)))),
             counts_loss: accepts(|opts| opts.stat_format.lost_records = true).is_ok(),
             inherits_threads: accepts(|opts| opts.inherit = Some(Inherit::NewThread)).is_ok(),
         })
@@ -69,11 +76,16 @@ impl EventFactory {
             switch: self.sources.switch.clone(),
             waking: self.sources.waking.clone(),
             has_stack_copy: self.unwind == Unwind::Dwarf,
+            running_period: self.running_period.unwrap_or_default(),
         }
     }
 
     pub fn waker_stacks(&self) -> bool {
         self.waker_stacks
+    }
+
+    pub fn samples_running(&self) -> bool {
+        self.running_period.is_some()
     }
 
     /// An event that writes nothing and only holds a ring, which so outlives every target.
@@ -93,13 +105,24 @@ impl EventFactory {
         Counter::new(Software::Dummy, target, opts)
     }
 
-    /// A sample with stacks at every switch-out.
-    pub fn switch_samples(&self, target: Target, reach: Reach) -> io::Result<Counter> {
-        let opts = self.with_stacks(self.sampling(reach));
+    /// A sample with stacks at one switch-out in `period`. Only that of period 1 starts enabled.
+    pub fn switch_samples(&self, target: Target, reach: Reach, period: u32) -> io::Result<Counter> {
+        // Every later exec would enable it again, in the middle of a storm. A sample from before
+        // the first exec has no switch record to go with, and is dropped.
+        let reach = if reach == Reach::Launched { Reach::Descendants } else { reach };
+        let mut opts = self.with_stacks(self.sampling(reach));
+        (opts.enable, opts.sample_on) = (period == 1, SampleOn::Count(period.into()));
         match &self.sources.switch {
             Some(layout) => Counter::new(Tracepoint { id: layout.id }, target, opts),
             None => Counter::new(Software::CtxSwitch, target, opts),
         }
+    }
+
+    /// Samples of running threads. The CPU clock is a timer, so it needs no PMU.
+    pub fn running_samples(&self, target: Target, reach: Reach) -> Option<io::Result<Counter>> {
+        let mut opts = self.with_stacks(self.sampling(reach));
+        (opts.exclude.idle, opts.sample_on) = (true, SampleOn::Count(self.running_period?.0));
+        Some(Counter::new(Software::CpuClock, target, opts))
     }
 
     /// Wake-ups need a CPU-wide event: a task's own misses those that others cause.
@@ -110,7 +133,7 @@ impl EventFactory {
         Some(Counter::new(Tracepoint { id }, target, opts))
     }
 
-    fn common(&self, reach: Reach) -> Opts {
+    pub fn common(&self, reach: Reach) -> Opts {
         let mut opts = Opts {
             enable: reach != Reach::Launched,
             on_execve: (reach == Reach::Launched).then_some(OnExecve::Enable),

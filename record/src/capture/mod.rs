@@ -2,8 +2,11 @@
 
 mod attach;
 mod backlog;
+mod counters;
 mod drain;
 mod events;
+mod governor;
+mod intake;
 mod parse;
 mod rings;
 mod sources;
@@ -11,6 +14,7 @@ mod targets;
 
 pub use attach::Attacher;
 pub use backlog::Backlog;
+pub use counters::{Groups, try_out as try_counter};
 pub use drain::{Drain, Window};
 pub use events::EventFactory;
 pub use rings::Rings;

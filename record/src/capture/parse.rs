@@ -2,9 +2,10 @@
 //!
 //! All events ask for the task and the time, so every record but a sample ends with those.
 
-use offtrace_format::{Cpu, Nanos, Pid, Ring, Text, Tid};
+use offtrace_format::{Cpu, Nanos, Pid, Text, Tid};
 
-use crate::raw::{Body, Capture, MappedFile, Registers, Stamp, SwitchSample, until_nul};
+use super::rings::Lane;
+use crate::raw::{Body, Capture, Counts, MappedFile, Registers, Stamp, SwitchSample, until_nul};
 use crate::tracepoint::{SwitchLayout, WakingLayout};
 
 const RECORD_LOST: u32 = 2;
@@ -45,6 +46,7 @@ pub struct Parser {
     pub switch: Option<SwitchLayout>,
     pub waking: Option<WakingLayout>,
     pub has_stack_copy: bool,
+    pub running_period: Nanos,
 }
 
 impl Parser {
@@ -52,7 +54,7 @@ impl Parser {
     pub fn parse(
         &self,
         record: &[u8],
-        (cpu, ring): (Cpu, Ring),
+        (cpu, lane): (Cpu, Lane),
         keep_stack_copy: bool,
     ) -> Option<(Stamp, Parsed)> {
         let mut bytes = Bytes(record);
@@ -61,7 +63,7 @@ impl Parser {
             let stamp = bytes.stamp(cpu)?;
             return Some((
                 stamp,
-                Parsed::Record(self.sample(bytes, &stamp, ring, keep_stack_copy)?),
+                Parsed::Record(self.sample(bytes, &stamp, lane, keep_stack_copy)?),
             ));
         }
         let (body, trailer) = bytes.0.split_last_chunk::<16>()?;
@@ -93,8 +95,10 @@ impl Parser {
         Some((stamp, parsed))
     }
 
-    fn sample(&self, mut bytes: Bytes, stamp: &Stamp, ring: Ring, keep_copy: bool) -> Option<Body> {
-        if ring == Ring::Timeline {
+    fn sample(&self, mut bytes: Bytes, stamp: &Stamp, lane: Lane, keep_copy: bool) -> Option<Body> {
+        if matches!(lane, Lane::SoftwareCounts | Lane::HardwareCounts) {
+            return Some(Body::Counts(counts(bytes, lane == Lane::HardwareCounts)?.into()));
+        } else if lane == Lane::Timeline {
             let (wakee, waker) = self.waking.as_ref()?.decode(bytes.payload()?, stamp)?;
             return Some(Body::Waking { wakee, waker, stack: None });
         }
@@ -104,7 +108,9 @@ impl Parser {
         let memory = if self.has_stack_copy && keep_copy { stack_copy(bytes)? } else { &[] };
         let stack = Capture { kernel, chain, registers, memory: memory.to_vec() };
 
-        if let Some(layout) = self.waking.as_ref().filter(|layout| layout.matches(payload)) {
+        if lane == Lane::Running {
+            return Some(Body::Running(self.running_period, stack.into()));
+        } else if let Some(layout) = self.waking.as_ref().filter(|layout| layout.matches(payload)) {
             let (wakee, waker) = layout.decode(payload, stamp)?;
             return Some(Body::Waking { wakee, waker, stack: Some(Box::new(stack)) });
         }
@@ -114,6 +120,17 @@ impl Parser {
         };
         Some(Body::Sample(Box::new(SwitchSample { period: 1, fields, stack })))
     }
+}
+
+/// A group's first two members are the events that take the readings.
+fn counts(mut bytes: Bytes, is_hardware: bool) -> Option<Counts> {
+    let (members, running) = (bytes.u64()?, Nanos(bytes.u64()?));
+    let mut counts = Counts { is_hardware, running, ..Counts::default() };
+    bytes.skip(16)?;
+    for value in counts.values.iter_mut().take(usize::try_from(members.checked_sub(2)?).ok()?) {
+        *value = bytes.u64()?;
+    }
+    Some(counts)
 }
 
 fn mapping(mut bytes: Bytes) -> Option<MappedFile> {

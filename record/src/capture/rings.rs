@@ -1,5 +1,6 @@
-//! Each CPU's two ring buffers. Large samples have their own, so they never crowd out switches.
+//! Each CPU's ring buffers. Large samples have their own, so they never crowd out switches.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 
@@ -13,25 +14,47 @@ use crate::{ByteSize, Error, Notice};
 
 /// What the default rings of all CPUs take at most, up to 256 CPUs.
 const TOTAL_BYTES: u64 = 320 << 20;
-const STACK_RING_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=16 << 20;
+const STACK_RING_BYTES: std::ops::RangeInclusive<u64> = 512 << 10..=16 << 20;
 /// Two samples of the largest size.
 const SMALLEST_STACK_RING_BYTES: u64 = 128 << 10;
 /// `_IO('$', 5)`, which the crate has no method for.
 const PERF_EVENT_IOC_SET_OUTPUT: libc::Ioctl = 0x2405;
 
+/// What a ring holds. Its samples have one layout, and need no id to be told apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Timeline,
+    Stacks,
+    Running,
+    SoftwareCounts,
+    HardwareCounts,
+}
+
+impl Lane {
+    /// What a loss in it means.
+    pub fn ring(self) -> Ring {
+        if self == Self::Timeline { Ring::Timeline } else { Ring::Stacks }
+    }
+
+    /// Its default size, in quarters of the stack ring's.
+    fn quarters(self) -> u64 {
+        if self == Self::Stacks { 4 } else { 1 }
+    }
+}
+
 /// The reading end of a ring.
 pub struct RingReader {
     pub cpu: Cpu,
-    pub ring: Ring,
+    pub lane: Lane,
     pub size_bytes: usize,
     pub sampler: Sampler,
     /// For polling.
-    pub descriptor: std::fs::File,
+    pub descriptor: File,
 }
 
 /// The rings, as something that events can be pointed at.
 pub struct Rings {
-    owners: Vec<(Cpu, Ring, Counter)>,
+    owners: Vec<(Cpu, Lane, Counter)>,
     pub stack_ring_size: ByteSize,
 }
 
@@ -40,17 +63,23 @@ impl Rings {
     pub fn map(
         factory: &EventFactory,
         cpus: &[Cpu],
+        more_lanes: &[Lane],
         requested: Option<ByteSize>,
         notices: &mut Vec<Notice>,
     ) -> Result<(Self, Vec<RingReader>), Error> {
+        let mut lanes = [&[Lane::Timeline, Lane::Stacks], more_lanes].concat();
+        lanes.extend(factory.samples_running().then_some(Lane::Running));
         if let Some(ByteSize(bytes)) = requested {
-            let bytes = bytes.next_power_of_two();
-            return Self::map_sized(factory, cpus, bytes, bytes);
+            return Self::map_sized(factory, cpus, &lanes, |_| bytes.next_power_of_two());
         }
-        let wanted_bytes = default_stack_ring_bytes(cpus.len());
+        let wanted_bytes = default_stack_ring_bytes(cpus.len(), &lanes);
         let mut bytes = wanted_bytes;
         loop {
-            match Self::map_sized(factory, cpus, bytes / 4, bytes) {
+            let size = |lane: Lane| match bytes / 4 * lane.quarters() {
+                size if lane == Lane::Running => size.max(SMALLEST_STACK_RING_BYTES),
+                size => size,
+            };
+            match Self::map_sized(factory, cpus, &lanes, size) {
                 Err(Error::Ring { .. }) if bytes > SMALLEST_STACK_RING_BYTES => bytes /= 2,
                 result => {
                     notices.extend(
@@ -65,14 +94,14 @@ impl Rings {
     fn map_sized(
         factory: &EventFactory,
         cpus: &[Cpu],
-        timeline_bytes: u64,
-        stack_bytes: u64,
+        lanes: &[Lane],
+        size_bytes: impl Fn(Lane) -> u64,
     ) -> Result<(Self, Vec<RingReader>), Error> {
         let page_bytes = rustix::param::page_size() as u64;
         let (mut owners, mut readers) = (Vec::new(), Vec::new());
         for &cpu in cpus {
-            for (ring, bytes) in [(Ring::Timeline, timeline_bytes), (Ring::Stacks, stack_bytes)] {
-                let bytes = bytes.max(page_bytes);
+            for &lane in lanes {
+                let bytes = size_bytes(lane).max(page_bytes);
                 let failed = |source| Error::from_kernel("open a ring buffer", source);
                 let target = (Proc::CURRENT, config::Cpu(cpu.0)).into();
                 let owner = factory.ring_owner(target, (bytes / 8) as u32).map_err(failed)?;
@@ -82,22 +111,22 @@ impl Rings {
                 let descriptor = owner.file().try_clone().map_err(failed)?;
                 readers.push(RingReader {
                     cpu,
-                    ring,
+                    lane,
                     size_bytes: bytes as usize,
                     sampler,
                     descriptor,
                 });
-                owners.push((cpu, ring, owner));
+                owners.push((cpu, lane, owner));
             }
         }
-        Ok((Self { owners, stack_ring_size: ByteSize(stack_bytes) }, readers))
+        Ok((Self { owners, stack_ring_size: ByteSize(size_bytes(Lane::Stacks)) }, readers))
     }
 
     /// Makes `event` write into one of `cpu`'s rings.
-    pub fn connect(&self, event: &Counter, cpu: Cpu, ring: Ring) -> io::Result<()> {
-        let owner = self.owners.iter().find(|owner| (owner.0, owner.1) == (cpu, ring));
+    pub fn connect(&self, event: &File, cpu: Cpu, lane: Lane) -> io::Result<()> {
+        let owner = self.owners.iter().find(|owner| (owner.0, owner.1) == (cpu, lane));
         let (.., owner) = owner.ok_or(io::ErrorKind::NotFound)?;
-        let (event, owner) = (event.file().as_raw_fd(), owner.file().as_raw_fd());
+        let (event, owner) = (event.as_raw_fd(), owner.file().as_raw_fd());
         // SAFETY: this request takes a descriptor by value and touches no memory of ours.
         match unsafe { libc::ioctl(event, PERF_EVENT_IOC_SET_OUTPUT, owner) } {
             0 => Ok(()),
@@ -106,9 +135,9 @@ impl Rings {
     }
 }
 
-/// A timeline ring is a quarter of this.
-fn default_stack_ring_bytes(cpus: usize) -> u64 {
-    let share = TOTAL_BYTES * 4 / 5 / cpus.max(1) as u64;
+fn default_stack_ring_bytes(cpus: usize, lanes: &[Lane]) -> u64 {
+    let quarters: u64 = lanes.iter().map(|lane| lane.quarters()).sum();
+    let share = TOTAL_BYTES * 4 / quarters / cpus.max(1) as u64;
     1 << share.clamp(*STACK_RING_BYTES.start(), *STACK_RING_BYTES.end()).ilog2()
 }
 
@@ -118,10 +147,18 @@ mod tests {
 
     #[test]
     fn default_rings_stay_under_the_stated_total() {
-        for cpus in 1..=256 {
-            let stack_bytes = default_stack_ring_bytes(cpus);
+        let lanes = [
+            Lane::Timeline,
+            Lane::Stacks,
+            Lane::Running,
+            Lane::SoftwareCounts,
+            Lane::HardwareCounts,
+        ];
+        for (cpus, count) in (1..=256).flat_map(|cpus| (2..=5).map(move |count| (cpus, count))) {
+            let stack_bytes = default_stack_ring_bytes(cpus, &lanes[..count]);
             assert!(stack_bytes.is_power_of_two());
-            assert!((stack_bytes + stack_bytes / 4) * cpus as u64 <= 320 << 20, "{cpus} CPUs");
+            let cpu_bytes = stack_bytes + stack_bytes / 4 * (count as u64 - 1);
+            assert!(cpu_bytes * cpus as u64 <= 320 << 20, "{cpus} CPUs, {count} rings");
         }
     }
 }

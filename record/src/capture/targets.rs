@@ -1,9 +1,11 @@
 //! Lists the threads that a target stands for right now.
 
+use std::path::PathBuf;
+
 use offtrace_format::{Pid, Tid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::host::proc;
+use crate::host::{cgroup, path_text, proc};
 use crate::{Error, Options, Target};
 
 /// A thread that exists at attach time.
@@ -18,6 +20,7 @@ pub struct Task {
 pub enum Selection {
     Processes { roots: Vec<Pid>, children: bool },
     Threads(Vec<Task>),
+    Cgroup(PathBuf),
     All,
 }
 
@@ -27,6 +30,9 @@ impl Selection {
         Ok(Some(match &options.target {
             Target::Command => return Ok(None),
             Target::All => Self::All,
+            Target::Cgroup(name) => Self::Cgroup(
+                cgroup::find(name).ok_or_else(|| Error::NoSuchCgroup(path_text(name)))?,
+            ),
             Target::Processes(pids) => {
                 pids.iter().try_for_each(|&pid| check_process(pid))?;
                 Self::Processes { roots: pids.clone(), children: options.children }
@@ -36,6 +42,13 @@ impl Selection {
                 Self::Threads(tids.iter().map(task).collect::<Result<_, _>>()?)
             }
         }))
+    }
+
+    pub fn cgroup(&self) -> Option<PathBuf> {
+        match self {
+            Self::Cgroup(folder) => Some(folder.clone()),
+            _ => None,
+        }
     }
 
     /// The threads whose waits are recorded.
@@ -53,6 +66,10 @@ impl Selection {
             Self::Processes { roots, children: false } => roots.clone(),
             Self::Threads(tasks) => tasks.iter().map(|task| task.pid).collect(),
             Self::All => proc::processes(),
+            Self::Cgroup(folder) => {
+                let tasks = cgroup::threads(folder).into_iter().flatten().filter_map(live_task);
+                return tasks.filter(|task| task.pid != proc::own_pid()).collect();
+            }
         };
         pids.sort_unstable();
         pids.dedup();

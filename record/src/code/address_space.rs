@@ -2,7 +2,13 @@
 
 use std::rc::Rc;
 
-use super::Binary;
+use offtrace_format::Nanos;
+
+use super::jit_map::Entry;
+use super::{Binary, JitMap};
+
+/// Only `[vsyscall]` lies above this.
+const KERNEL_HALF: u64 = 1 << 63;
 
 #[derive(Clone)]
 pub struct Mapping {
@@ -17,6 +23,8 @@ pub struct Mapping {
 pub struct Site<'a> {
     pub binary: &'a Binary,
     pub offset: u64,
+    /// In this process.
+    pub address: u64,
     pub is_return: bool,
 }
 
@@ -27,9 +35,28 @@ impl Site<'_> {
     }
 }
 
+/// The code of one process at one time.
+#[derive(Clone, Copy)]
+pub struct Code<'a> {
+    pub space: &'a AddressSpace,
+    pub jit: Option<&'a JitMap>,
+    pub time: Nanos,
+}
+
+impl<'a> Code<'a> {
+    pub fn jit_entry(&self, site: &Site) -> Option<&'a Entry> {
+        let jit = self.jit.filter(|_| !site.binary.is_elf())?;
+        jit.find(site.address.saturating_sub(site.is_return.into()), self.time)
+    }
+}
+
 /// Sorted and without overlap. A child shares it until either side maps something.
 #[derive(Clone, Default)]
-pub struct AddressSpace(Rc<Vec<Mapping>>);
+pub struct AddressSpace {
+    mappings: Rc<Vec<Mapping>>,
+    /// Some of its code is not from an ELF file.
+    pub has_jit_code: bool,
+}
 
 impl AddressSpace {
     /// The kernel reports no unmapping, so a new mapping replaces whatever it covers.
@@ -37,7 +64,8 @@ impl AddressSpace {
         if new.start >= new.end {
             return;
         }
-        let mappings = Rc::make_mut(&mut self.0);
+        self.has_jit_code |= !new.binary.is_elf() && new.start < KERNEL_HALF;
+        let mappings = Rc::make_mut(&mut self.mappings);
         let first = mappings.partition_point(|old| old.end <= new.start);
         let after = mappings.partition_point(|old| old.start < new.end);
         let covered = &mappings[first..after];
@@ -53,17 +81,19 @@ impl AddressSpace {
 
     pub fn site(&self, address: u64, is_return: bool) -> Option<Site<'_>> {
         let inside = address.checked_sub(is_return.into())?;
-        let mapping = self.0.get(self.0.partition_point(|mapping| mapping.end <= inside))?;
+        let mapping =
+            self.mappings.get(self.mappings.partition_point(|mapping| mapping.end <= inside))?;
         (mapping.start <= inside).then(|| Site {
             binary: &mapping.binary,
             offset: mapping.file_offset.wrapping_add(address - mapping.start),
+            address,
             is_return,
         })
     }
 
     /// The bits that a code address can have. On aarch64, the ones above hold a signature.
     pub fn address_mask(&self) -> u64 {
-        let highest = self.0.last().map_or(u64::MAX, |mapping| mapping.end - 1);
+        let highest = self.mappings.last().map_or(u64::MAX, |mapping| mapping.end - 1);
         u64::MAX >> (highest | 1).leading_zeros()
     }
 }
@@ -78,7 +108,13 @@ mod tests {
     #[test]
     fn a_new_mapping_cuts_a_hole_into_an_old_one() {
         let mapping = |start, end, id| {
-            let binary = Rc::new(Binary::new(BinaryId(id), ModuleKind::File, "lib".into(), None));
+            let binary = Rc::new(Binary::new(
+                BinaryId(id),
+                ModuleKind::File,
+                "lib".into(),
+                None,
+                Default::default(),
+            ));
             Mapping { start, end, file_offset: 0x1000, binary }
         };
         let mut space = AddressSpace::default();

@@ -4,11 +4,13 @@ use std::cell::OnceCell;
 use std::fs::File;
 use std::ops::Range;
 
-use offtrace_format::{Module, ModuleKind, Text};
+use offtrace_format::{Module, ModuleKind, Text, Tid};
 
 use super::elf::Elf;
+use super::extra_symbols;
 use super::symbol_table::SymbolTable;
 use super::unwind_table::{Cursor, Rule, Step, UnwindTable};
+use crate::raw::{MappedFile, Stamp};
 
 /// Never reused within a recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,14 +22,29 @@ pub struct Binary {
     kind: ModuleKind,
     path: Text,
     elf: Option<Elf>,
+    is_missing: bool,
+    /// The root of a process that maps it.
+    root: String,
     symbols: OnceCell<SymbolTable>,
+    extra_symbols: OnceCell<SymbolTable>,
     unwind_table: OnceCell<Option<UnwindTable>>,
 }
 
 impl Binary {
-    pub fn new(id: BinaryId, kind: ModuleKind, path: Text, file: Option<File>) -> Self {
-        let elf = file.and_then(Elf::open);
-        Self { id, kind, path, elf, symbols: OnceCell::new(), unwind_table: OnceCell::new() }
+    pub fn new(id: BinaryId, kind: ModuleKind, path: Text, file: Option<File>, by: Tid) -> Self {
+        let is_missing = kind == ModuleKind::File && file.is_none();
+        let (elf, root) = (file.and_then(Elf::open), format!("/proc/{by}/root"));
+        let (symbols, extra_symbols, unwind_table) = Default::default();
+        Self { id, kind, path, elf, is_missing, root, symbols, extra_symbols, unwind_table }
+    }
+
+    pub fn close(&mut self, mapped: &MappedFile, by: &Stamp) {
+        self.elf.iter_mut().for_each(|elf| elf.close(mapped, by));
+    }
+
+    /// Whatever else is executed was written by a runtime, which may name it in a map.
+    pub fn is_elf(&self) -> bool {
+        self.elf.is_some()
     }
 
     pub fn module(&self) -> Module {
@@ -36,16 +53,20 @@ impl Binary {
         Module { kind: self.kind, path: self.path.clone(), build_id, code }
     }
 
-    /// There was a file, but it was gone, replaced, forbidden or not ELF.
+    /// There was a file, but it was gone, replaced or forbidden.
     pub fn is_unreadable(&self) -> bool {
-        self.kind == ModuleKind::File && self.elf.is_none()
+        self.is_missing
     }
 
     /// The extent and name of the symbol that covers `offset`.
     pub fn symbol(&self, offset: u64) -> Option<(Range<u64>, &[u8])> {
         let elf = self.elf.as_ref()?;
         let address = elf.address_of(offset)?;
-        let (range, name) = self.symbols.get_or_init(|| elf.symbols()).find(address)?;
+        let (range, name) =
+            self.symbols.get_or_init(|| elf.symbols()).find(address).or_else(|| {
+                let find = || extra_symbols::find(elf, self.path.as_bytes(), &self.root);
+                (!elf.has_all_symbols).then(|| self.extra_symbols.get_or_init(find))?.find(address)
+            })?;
         let start = offset.checked_sub(address - range.start)?;
         Some((start..start.saturating_add(range.end - range.start), name))
     }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 use offtrace_format::{ModuleKind, Text};
+use rustix::process::{Resource, getrlimit};
 
 use super::open::{Identity, Located, own_vdso};
 use super::{Binary, BinaryId, Mapping};
@@ -12,6 +13,9 @@ use crate::raw::{MappedFile, Stamp};
 
 /// Binaries that no process maps any more are kept for the next process that does.
 const SPARE_BINARIES: usize = 24;
+pub const ANONYMOUS: &[u8] = b"[anonymous]";
+/// .NET maps its JIT code from a file, so as never to have it writable and executable at once.
+const DOTNET_CODE: &[u8] = b"/memfd:doublemapper";
 const VDSO: &[u8] = b"[vdso]";
 
 #[derive(Default)]
@@ -27,14 +31,17 @@ impl Catalog {
         let path = mapped.path.as_bytes();
         // A 32-bit process has another vDSO, and has it below 4 GiB.
         let (file_offset, binary) = if path == VDSO && start > u32::MAX.into() {
-            (0, self.binary(ModuleKind::File, VDSO, None, own_vdso))
-        } else if mapped.inode == 0 {
-            (start, self.binary(ModuleKind::Anonymous, b"[anonymous]", None, || None))
+            (0, self.binary(ModuleKind::File, VDSO, None, (mapped, by), own_vdso))
+        } else if mapped.inode == 0 || path.starts_with(DOTNET_CODE) {
+            (start, self.binary(ModuleKind::Anonymous, ANONYMOUS, None, (mapped, by), || None))
         } else {
             let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
             let located = Located::find(mapped, by);
             let identity = located.as_ref().map(|located| located.identity);
-            (mapped.file_offset, self.binary(ModuleKind::File, path, identity, || located?.open()))
+            (
+                mapped.file_offset,
+                self.binary(ModuleKind::File, path, identity, (mapped, by), || located?.open()),
+            )
         };
         Mapping { start, end, file_offset, binary }
     }
@@ -44,6 +51,7 @@ impl Catalog {
         kind: ModuleKind,
         path: &[u8],
         identity: Option<Identity>,
+        (mapped, by): (&MappedFile, &Stamp),
         open: impl FnOnce() -> Option<File>,
     ) -> Rc<Binary> {
         let key = (Text::new(path), identity);
@@ -52,7 +60,12 @@ impl Catalog {
         }
         self.close_unmapped();
         self.next_id += 1;
-        let binary = Rc::new(Binary::new(BinaryId(self.next_id), kind, key.0.clone(), open()));
+        let mut binary = Binary::new(BinaryId(self.next_id), kind, key.0.clone(), open(), by.tid);
+        let share_of_descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4;
+        if identity.is_some() && self.binaries.len() as u64 >= share_of_descriptors {
+            binary.close(mapped, by);
+        }
+        let binary = Rc::new(binary);
         self.binaries.insert(key, binary.clone());
         binary
     }

@@ -11,8 +11,9 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian, ReadCache, ReadRef};
 use offtrace_format::CodeRange;
 
-use super::open::Identity;
+use super::open::{Identity, Located};
 use super::symbol_table::{Entry, SymbolTable};
+use crate::raw::{MappedFile, Stamp, until_nul};
 
 const LE: LittleEndian = LittleEndian;
 /// A table above this size is left unread.
@@ -25,7 +26,7 @@ const MAX_BUILD_ID_BYTES: usize = 64;
 const ENTRY_STUB_BYTES: u64 = 96;
 
 pub struct Elf {
-    file: File,
+    source: Source,
     identity: Identity,
     pub build_id: Vec<u8>,
     is_64_bit: bool,
@@ -34,6 +35,16 @@ pub struct Elf {
     /// `.symtab`, or else `.dynsym`, and its names.
     symbol_sections: Option<(Range<u64>, Range<u64>)>,
     eh_frame: Option<(Range<u64>, u64)>,
+    debug_link: Option<Range<u64>>,
+    debug_data: Option<Range<u64>>,
+    /// It has `.symtab`, so no other file knows more.
+    pub has_all_symbols: bool,
+}
+
+enum Source {
+    Open(File),
+    /// Descriptors are short, so it is found again for each reading.
+    Mapped(MappedFile, Stamp),
 }
 
 pub struct EhFrame {
@@ -82,6 +93,10 @@ impl Elf {
         let eh_frame = sections.section_by_name(LE, b".eh_frame").and_then(|(_, section)| {
             Some((extent(section.file_range(LE)?), section.sh_addr(LE).into()))
         });
+        let named =
+            |name: &[u8]| Some(extent(sections.section_by_name(LE, name)?.1.file_range(LE)?));
+        let (debug_link, debug_data) = (named(b".gnu_debuglink"), named(b".gnu_debugdata"));
+        let has_all_symbols = sections.iter().any(|section| section.sh_type(LE) == elf::SHT_SYMTAB);
         let (is_64_bit, entry) = (header.is_type_64(), header.e_entry(LE).into());
         Some(Self {
             identity,
@@ -91,7 +106,10 @@ impl Elf {
             segments,
             symbol_sections,
             eh_frame,
-            file,
+            debug_link,
+            debug_data,
+            has_all_symbols,
+            source: Source::Open(file),
         })
     }
 
@@ -111,9 +129,29 @@ impl Elf {
         if length > MAX_TABLE_BYTES || range.end > self.identity.size {
             return None;
         }
+        let file = match &self.source {
+            Source::Open(file) => file,
+            Source::Mapped(mapped, by) => &Located::find(mapped, by)?.open()?,
+        };
         let mut bytes = vec![0; length as usize];
-        self.file.read_exact_at(&mut bytes, range.start).ok()?;
-        (Identity::of(&self.file)? == self.identity).then_some(bytes)
+        file.read_exact_at(&mut bytes, range.start).ok()?;
+        (Identity::of(file)? == self.identity).then_some(bytes)
+    }
+
+    /// Gives its descriptor up. Should it be deleted and its process end, its names are lost.
+    pub fn close(&mut self, mapped: &MappedFile, by: &Stamp) {
+        self.source = Source::Mapped(mapped.clone(), *by);
+    }
+
+    /// The name of its separate debug file.
+    pub fn debug_link(&self) -> Option<Vec<u8>> {
+        let section =
+            self.read(self.debug_link.clone().filter(|range| range.end - range.start < 4096)?)?;
+        Some(until_nul(&section).to_vec())
+    }
+
+    pub fn debug_data(&self) -> Option<Vec<u8>> {
+        self.read(self.debug_data.clone()?)
     }
 
     pub fn eh_frame(&self) -> Option<EhFrame> {

@@ -5,9 +5,10 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Component, Path};
 
 use offtrace_format::Nanos;
 use rustix::fs::{MemfdFlags, Mode, OFlags, ResolveFlags, memfd_create, open, openat, openat2};
@@ -46,45 +47,70 @@ pub struct Located {
 
 impl Located {
     pub fn find(mapped: &MappedFile, by: &Stamp) -> Option<Self> {
-        let check = |handle: OwnedFd| {
-            let handle = File::from(handle);
+        let check = |handle: File| {
             let identity = Identity::of(&handle)?;
             ((identity.inode ^ mapped.inode) & INODE_MASK == 0).then_some(Self { handle, identity })
         };
         // This reaches a deleted file too, but only while the process lives.
         let link = format!("/proc/{}/map_files/{:x}-{:x}", by.tid, mapped.start, mapped.end);
-        open(link, HANDLE, Mode::empty()).ok().and_then(check).or_else(|| {
-            let path = OsStr::from_bytes(mapped.path.as_bytes().strip_prefix(b"/")?);
+        open(link, HANDLE, Mode::empty()).ok().map(File::from).and_then(check).or_else(|| {
+            let path = Path::new(OsStr::from_bytes(mapped.path.as_bytes().strip_prefix(b"/")?));
             let roots = [format!("/proc/{}/root", by.tid), "/".to_owned()];
             // A successor can get the inode number of a deleted file, or overwrite it in place.
-            let mapped_at = clock::unix_time_at(by.time);
-            let candidates = roots.iter().filter_map(|root| check(open_below(root, path)?));
-            candidates.into_iter().find(|located| located.changed_at() <= Some(mapped_at))
+            let candidates = roots.iter().filter_map(|root| check(open_in_root(root, path)?));
+            candidates
+                .into_iter()
+                .find(|located| located.changed_at().is_some_and(|changed| changed <= by.time))
         })
     }
 
     pub fn open(self) -> Option<File> {
-        File::open(format!("/proc/self/fd/{}", self.handle.as_raw_fd())).ok()
+        reopen(&self.handle)
     }
 
     fn changed_at(&self) -> Option<Nanos> {
-        let found = self.handle.metadata().ok()?;
-        let nanos = found.ctime().saturating_mul(1_000_000_000).saturating_add(found.ctime_nsec());
-        nanos.try_into().ok().map(Nanos)
+        Some(clock::instant_at(
+            &self.handle.metadata().ok()?,
+            MetadataExt::ctime,
+            MetadataExt::ctime_nsec,
+        ))
     }
 }
 
-fn open_below(root: &str, path: &OsStr) -> Option<OwnedFd> {
+/// Opens for reading what a handle stands for, if that is a regular file.
+pub fn reopen(handle: &File) -> Option<File> {
+    Identity::of(handle)?;
+    // A lease on the file would make a blocking open wait for its holder.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    open(format!("/proc/self/fd/{}", handle.as_raw_fd()), flags, Mode::empty()).ok().map(File::from)
+}
+
+/// A handle for a path below `root`. The kernel reports resolved paths, so any link on the way was
+/// put there since, and is not followed.
+pub fn open_in_root(root: &str, path: &Path) -> Option<File> {
+    resolve(root, path, ResolveFlags::NO_SYMLINKS)
+}
+
+/// The same for a file whose content is checked anyway. Links are followed, but never out of `root`.
+pub fn follow_in_root(root: &str, path: &Path) -> Option<File> {
+    resolve(root, path, ResolveFlags::NO_MAGICLINKS)
+}
+
+fn resolve(root: &str, path: &Path, links: ResolveFlags) -> Option<File> {
     let root = open(root, HANDLE, Mode::empty()).ok()?;
-    // The kernel reports resolved paths, so any link on the way was put there since.
-    let no_links = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
-    match openat2(&root, path, HANDLE, Mode::empty(), no_links) {
-        // Before Linux 5.6, or under an older seccomp profile.
+    let handle = match openat2(&root, path, HANDLE, Mode::empty(), ResolveFlags::IN_ROOT | links) {
+        // Before Linux 5.6, or under an older seccomp profile: one step at a time, through no link.
         Err(Errno::NOSYS | Errno::PERM) => {
-            openat(&root, path, HANDLE | OFlags::NOFOLLOW, Mode::empty()).ok()
+            path.components().try_fold(root, |folder, step| match step {
+                Component::Normal(name) => {
+                    openat(&folder, name, HANDLE | OFlags::NOFOLLOW, Mode::empty())
+                }
+                _ => Err(Errno::INVAL),
+            })
         }
-        result => result.ok(),
-    }
+        result => result,
+    };
+    handle.ok().map(File::from)
 }
 
 /// A copy of the recorder's own vDSO, which is that of every 64-bit process.

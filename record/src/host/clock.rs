@@ -1,8 +1,10 @@
 //! The clock that perf records are stamped with.
 
+use std::fs::Metadata;
+use std::sync::LazyLock;
+
 use offtrace_format::Nanos;
 use rustix::time::{ClockId, clock_gettime};
-use std::sync::LazyLock;
 
 /// A time namespace shifts what a process reads, but not the stamps of perf records.
 static NAMESPACE_OFFSET_NS: LazyLock<i64> = LazyLock::new(|| {
@@ -29,4 +31,21 @@ pub fn now() -> Nanos {
 pub fn unix_time_at(instant: Nanos) -> Nanos {
     let wall = Nanos(read_ns(ClockId::Realtime).max(0).unsigned_abs());
     wall + instant - now()
+}
+
+/// When the wall clock showed one of a file's times.
+pub fn instant_at(
+    file: &Metadata,
+    seconds: fn(&Metadata) -> i64,
+    nanos: fn(&Metadata) -> i64,
+) -> Nanos {
+    let unix_ns = seconds(file).saturating_mul(1_000_000_000).saturating_add(nanos(file));
+    let before = now();
+    Nanos(unix_ns.max(0).unsigned_abs()) + before
+        - Nanos(read_ns(ClockId::Realtime).max(0).unsigned_abs())
+}
+
+/// The instant of a time since boot, or an earlier one if the host has been suspended since.
+pub fn instant_of_uptime(uptime: Nanos) -> Nanos {
+    uptime + now() - Nanos(read_ns(ClockId::Boottime).max(0).unsigned_abs())
 }

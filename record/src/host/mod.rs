@@ -1,5 +1,7 @@
 //! Facts about the machine that the recorder runs on.
 
+pub mod account;
+pub mod cgroup;
 pub mod clock;
 pub mod cpus;
 pub mod patience;

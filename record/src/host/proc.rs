@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use offtrace_format::{Pid, State, Text, Tid};
+use offtrace_format::{Nanos, Pid, State, Text, Tid};
 
 use crate::raw::MappedFile;
 
@@ -26,7 +26,11 @@ pub fn in_initial_namespace() -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
     pub pid: Pid,
+    /// The pid in the process's own namespace.
+    pub own_pid: Pid,
     pub parent: Option<Pid>,
+    /// The uid that its files get.
+    pub uid: u32,
     pub state: State,
 }
 
@@ -41,11 +45,25 @@ pub fn status(tid: Tid) -> Option<Status> {
     let bytes = fs::read(format!("/proc/{tid}/task/{tid}/status")).ok()?;
     let text = String::from_utf8_lossy(&bytes);
     let field = |name| text.split('\n').find_map(|line| line.strip_prefix(name)).map(str::trim);
+    let last = |name| field(name)?.split_whitespace().next_back();
     Some(Status {
         pid: field("Tgid:")?.parse().ok()?,
+        own_pid: last("NStgid:")
+            .and_then(|pid| pid.parse().ok())
+            .or(field("Tgid:")?.parse().ok())?,
+        uid: last("Uid:")?.parse().ok()?,
         parent: field("PPid:")?.parse().ok(),
         state: State(field("State:")?.bytes().next()?),
     })
+}
+
+/// When the process began. It takes the lock that an exec holds.
+pub fn start_time(pid: Pid) -> Option<Nanos> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    let ticks: u64 = after_name.split_whitespace().nth(19)?.parse().ok()?;
+    let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second().max(1);
+    Some(super::clock::instant_of_uptime(Nanos(ticks.saturating_mul(tick_ns))))
 }
 
 pub fn exists(tid: Tid) -> bool {

@@ -6,11 +6,13 @@ mod definitions;
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use offtrace_format::{Frame, FrameId, ModuleId, Object, Stack, StackId, Symbol, Text};
+use offtrace_format::{
+    Frame, FrameId, Module, ModuleId, ModuleKind, Object, Stack, StackId, Symbol, Text,
+};
 use rustc_hash::FxHashMap;
 
 use crate::anomaly::{Oddities, Oddity};
-use crate::code::{AddressSpace, BinaryId, KernelSymbols, Site};
+use crate::code::{ANONYMOUS, BinaryId, Code, KernelSymbols, Site};
 use crate::raw::Capture;
 use crate::unwind::{Unwinder, UserStack};
 use calls::Role;
@@ -39,6 +41,7 @@ struct Seen {
     user_frames: FxHashMap<(BinaryId, u64, bool), FrameId>,
     kernel_frames: FxHashMap<(u64, bool), (FrameId, Role)>,
     binaries: FxHashMap<BinaryId, ModuleId>,
+    anonymous: Option<ModuleId>,
     kernel_modules: FxHashMap<String, ModuleId>,
 }
 
@@ -65,23 +68,25 @@ impl Interner {
         std::mem::take(&mut self.definitions)
     }
 
-    /// `kernel_names` stands in for kernel addresses where only names are known. Without `space`,
+    /// `kernel_names` stands in for kernel addresses where only names are known. Without `code`,
     /// the stack has kernel frames only.
     pub fn intern(
         &mut self,
         capture: &Capture,
         kernel_names: &[Text],
-        space: Option<&AddressSpace>,
+        code: Option<Code>,
     ) -> Interned {
         let call = self.kernel_part(&capture.kernel, kernel_names);
         // While a program is loaded, the registers are the old one's and the mappings the new one's.
-        let space = space.filter(|_| call != Role::LoadsProgram);
-        let user =
-            space.map_or_else(UserStack::default, |space| self.unwinder.unwind(capture, space));
+        let code = code.filter(|_| call != Role::LoadsProgram);
+        let user = code.map_or_else(UserStack::default, |code| self.unwinder.unwind(capture, code));
         self.stack.truncated = user.truncated;
         self.stack.user.clear();
         for site in user.sites.iter().rev() {
-            let frame = self.user_frame(site);
+            let frame = match code.and_then(|code| code.jit_entry(site)) {
+                Some(entry) => self.jit_frame(site, (entry.code.clone(), &entry.name)),
+                None => self.user_frame(site),
+            };
             self.stack.user.push(frame);
         }
         let is_empty = self.stack.user.is_empty() && self.stack.kernel.is_empty();
@@ -140,8 +145,17 @@ impl Interner {
         found
     }
 
+    /// An address means something else in each process and at each time, so there is no shortcut.
+    fn jit_frame(&mut self, site: &Site, symbol: (Range<u64>, &[u8])) -> FrameId {
+        let module = *self.seen.anonymous.get_or_insert_with(|| {
+            let (kind, path) = (ModuleKind::Anonymous, Text::new(ANONYMOUS));
+            self.definitions.module(Module { kind, path, build_id: Vec::new(), code: Vec::new() })
+        });
+        code_frame(&mut self.definitions, module, site.address, site.is_return, Some(symbol))
+    }
+
     fn user_frame(&mut self, site: &Site) -> FrameId {
-        let Site { binary, offset, is_return } = *site;
+        let Site { binary, offset, is_return, .. } = *site;
         *self.seen.user_frames.entry((binary.id, offset, is_return)).or_insert_with(|| {
             let module = *self.seen.binaries.entry(binary.id).or_insert_with(|| {
                 if binary.is_unreadable() {

@@ -2,6 +2,8 @@
 
 use offtrace_format::{EventKind, Exec, Fork, LastSeen, Nanos, Pid, Present, Text, Tid};
 
+use rustc_hash::FxHashSet;
+
 use super::Joiner;
 use super::tasks::{Process, Thread};
 use crate::anomaly::Oddity;
@@ -19,6 +21,27 @@ impl Joiner {
             if proc::status(tid).is_some_and(|status| !status.has_exited()) {
                 self.add_thread(pid, tid, Nanos::ZERO);
                 self.ensure_space(pid, tid);
+            }
+        }
+    }
+
+    /// Threads enter and leave a cgroup without a record, even in their sleep.
+    pub(super) fn enrol(&mut self, stamp: &Stamp, since: Nanos, members: &[Tid]) {
+        let listed: FxHashSet<Tid> = members.iter().copied().collect();
+        let has_left =
+            |(tid, thread): &(&Tid, &Thread)| !listed.contains(tid) && thread.first_seen < since;
+        let gone: Vec<Tid> =
+            self.tasks.threads.iter().filter(has_left).map(|(&tid, _)| tid).collect();
+        gone.into_iter().for_each(|tid| self.end_thread(&Stamp { tid, ..*stamp }));
+        for &tid in members {
+            if !self.tasks.threads.contains_key(&tid)
+                && !self.tasks.has_exited(tid)
+                && let Some(status) = proc::status(tid)
+                && !status.has_exited()
+                && status.pid != proc::own_pid()
+            {
+                self.add_thread(status.pid, tid, stamp.time);
+                self.introduce(tid, stamp.time);
             }
         }
     }
@@ -83,6 +106,7 @@ impl Joiner {
                 self.end_thread(&Stamp { tid, ..*stamp });
             }
         }
+        self.store_counts_of(tid, time);
         self.end_thread(stamp);
         if !self.scope.admits_child(pid, parent_pid, &self.tasks) {
             return;
@@ -91,7 +115,9 @@ impl Joiner {
             let space =
                 self.tasks.processes.get(&parent_pid).and_then(|parent| parent.space.clone());
             let parent = (parent_pid.0 != 0).then_some(parent_pid);
-            self.tasks.processes.insert(pid, Process::new(parent, space));
+            let mut process = Process::new(parent, space);
+            process.born = Some(time);
+            self.tasks.processes.insert(pid, process);
         }
         let creator = self.tasks.threads.get(&parent_tid).filter(|creator| !creator.comm_is_stale);
         let comm = creator.map(|creator| creator.comm.clone()).or_else(|| proc::comm(tid));
@@ -103,6 +129,7 @@ impl Joiner {
     }
 
     pub(super) fn exit(&mut self, stamp: &Stamp) {
+        self.note_exiting(stamp);
         self.end_thread(stamp);
         self.tasks.mark_exited(stamp.tid, stamp.time);
         // Its last switch-out may not be seen, and its tid's next owner is no repeat.
@@ -130,6 +157,7 @@ impl Joiner {
         }
         if let Some(process) = self.tasks.processes.get_mut(&stamp.pid) {
             process.space = Some(AddressSpace::default());
+            (process.jit, process.born) = (None, Some(stamp.time));
             process.title = Text::default();
             process.title_schedule = Default::default();
             process.active_thread = Some(stamp.tid);

@@ -1,6 +1,7 @@
 //! Decides when `/proc` is asked, and keeps the answers that still hold when they arrive.
 
-use offtrace_format::{Descriptor, EventKind, Nanos, Origin, Probe, Sample, State, Text};
+use offtrace_format::{Descriptor, EventKind, Nanos, Origin, Pid, Probe, Sample, State, Text, Tid};
+use rustc_hash::FxHashMap;
 
 use super::Joiner;
 use crate::host::clock;
@@ -13,6 +14,12 @@ const TITLE_ROUND: Nanos = Nanos::from_millis(10);
 const TITLE_PAUSES: std::ops::RangeInclusive<Nanos> =
     Nanos::from_millis(50)..=Nanos::from_millis(5000);
 const SWEEP_PAUSE: Nanos = Nanos::from_millis(1000);
+const MEMBERS_PAUSE: Nanos = Nanos::from_millis(250);
+/// A blocked wait without a sample has its stack read once it is this long.
+const LONG_WAIT: Nanos = Nanos::from_millis(20);
+/// Each such reading has this much time to itself, with some saved up for a burst.
+const READING_PAUSE: Nanos = Nanos(500_000);
+const READING_BURST: Nanos = Nanos::from_millis(100);
 const MAX_DESCRIPTORS_ASKED: usize = 4096;
 
 #[derive(Default)]
@@ -20,9 +27,19 @@ pub struct Schedule {
     next_title_round: Nanos,
     sweep_due: Option<Nanos>,
     last_sweep: Nanos,
+    next_members: Nanos,
+    /// When each thread last began a wait that has no sample.
+    unsampled: FxHashMap<Tid, Nanos>,
+    /// The readings of long waits have used up their time until then.
+    readings_until: Nanos,
 }
 
 impl Schedule {
+    #[inline]
+    pub fn watch(&mut self, switch_out: &Stamp) {
+        self.unsampled.insert(switch_out.tid, switch_out.time);
+    }
+
     /// A thread that sleeps through a loss writes no record that would end its unknown time.
     pub fn sweep_after(&mut self, time: Nanos) {
         self.sweep_due = self.sweep_due.max(Some(time.max(self.last_sweep + SWEEP_PAUSE)));
@@ -30,8 +47,12 @@ impl Schedule {
 }
 
 impl Joiner {
-    /// Asks what is due, once everything up to `now` has been joined.
-    pub fn tick(&mut self, now: Nanos) {
+    pub(super) fn ask_what_is_due(&mut self, now: Nanos) {
+        self.ask_about_long_waits(now);
+        if now >= self.schedule.next_members {
+            self.schedule.next_members = now + MEMBERS_PAUSE;
+            self.prober.request(Pid(0), Tid(0), Request::Members);
+        }
         if self.schedule.sweep_due.take_if(|due| *due <= now).is_some() {
             self.schedule.last_sweep = now;
             for (&tid, thread) in &self.tasks.threads {
@@ -52,6 +73,23 @@ impl Joiner {
                 self.prober.request(pid, tid, Request::Cgroup);
             }
         }
+    }
+
+    fn ask_about_long_waits(&mut self, now: Nanos) {
+        let Schedule { unsampled, readings_until, .. } = &mut self.schedule;
+        // The join runs behind the clock, and the wait has gone on meanwhile or is over anyway.
+        let present = clock::now().min(now + Nanos(LONG_WAIT.0 / 2));
+        *readings_until = (*readings_until).max(now - READING_BURST);
+        unsampled.retain(|&tid, &mut began| {
+            let waiting =
+                self.tasks.threads.get(&tid).filter(|thread| thread.last_switch == Some(began));
+            let is_due = began + LONG_WAIT <= present && *readings_until < now;
+            if let Some(thread) = waiting.filter(|_| is_due) {
+                *readings_until += READING_PAUSE;
+                self.prober.request(thread.pid, tid, Request::Thread);
+            }
+            waiting.is_some() && !is_due
+        });
     }
 
     /// One reading after a wait covers every wait before it, so a busy descriptor is not read often.

@@ -1,5 +1,6 @@
 //! Joins the ordered records into events: a switch with its sample, a thread with its process.
 
+mod counts;
 mod lifecycle;
 mod lookups;
 mod scope;
@@ -10,12 +11,14 @@ use offtrace_format::{Cpu, Event, EventKind, Loss, Nanos, Ring, Text, Tid};
 use rustc_hash::FxHashMap;
 
 use crate::anomaly::Oddities;
+use crate::capture::Groups;
 use crate::code::Catalog;
 use crate::host::patience::Patience;
 use crate::intern::Interner;
 use crate::order::Input;
 use crate::probe::Prober;
 use crate::raw::{Body, Raw, Stamp, SwitchSample};
+pub use counts::COUNTER_INTERVAL;
 pub use scope::Admit;
 use scope::Scope;
 use tasks::Tasks;
@@ -44,6 +47,7 @@ pub struct Joiner {
     prober: Prober,
     patience: Patience,
     schedule: lookups::Schedule,
+    tallies: counts::Tallies,
     /// Until then, records only keep the tables right.
     is_recording: bool,
 }
@@ -62,6 +66,7 @@ impl Joiner {
             prober,
             patience: Patience::default(),
             schedule: lookups::Schedule::default(),
+            tallies: counts::Tallies::default(),
             is_recording: false,
         }
     }
@@ -81,6 +86,20 @@ impl Joiner {
         }
     }
 
+    pub fn count(&mut self, groups: Groups) {
+        self.tallies.groups = groups;
+    }
+
+    /// Does what is due, once everything up to `now` has been joined.
+    pub fn tick(&mut self, now: Nanos) {
+        self.ask_what_is_due(now);
+        self.store_counts(now, false);
+    }
+
+    pub fn finish(&mut self, end: Nanos) {
+        self.store_counts(end, true);
+    }
+
     pub fn has_live_targets(&self) -> bool {
         !self.tasks.processes.is_empty()
     }
@@ -98,7 +117,10 @@ impl Joiner {
         match body {
             Body::Loss(loss) => self.lose(&stamp, loss),
             Body::Waking { wakee, waker, stack } => self.wake(&stamp, wakee, waker, stack),
+            Body::Counts(counts) => self.counted(&stamp, &counts),
+            Body::Members { since, tids } => self.enrol(&stamp, since, &tids),
             _ if !stamp.is_visible() => {}
+            Body::Running(period, stack) => self.running(&stamp, period, &stack),
             Body::SwitchIn => self.switch_in(&stamp),
             Body::SwitchOut { preempted } => self.switch_out(&stamp, preempted),
             Body::Sample(sample) => self.cpu(&stamp).sample = Some((stamp, sample)),

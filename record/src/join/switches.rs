@@ -1,11 +1,13 @@
 //! Joins switches with their samples, and keeps the wake-ups of recorded threads.
 
 use offtrace_format::{
-    EventKind, Nanos, Object, Origin, Sample, State, SwitchOut, Text, Tid, Waker, Wakeup,
+    CpuSample, EventKind, Nanos, Object, Origin, Sample, State, SwitchOut, Text, Tid, Waker, Wakeup,
 };
 
 use super::Joiner;
 use crate::anomaly::Oddity;
+use crate::code::{AddressSpace, Code};
+use crate::host::patience::Lock;
 use crate::host::proc;
 use crate::intern::Interned;
 use crate::raw::{Capture, GlobalTid, Stamp, SwitchFields, SwitchSample};
@@ -27,7 +29,17 @@ impl Joiner {
             cpu.sample.take().filter(|(of, _)| of.tid == stamp.tid && of.time >= lost_until);
         if self.note_switch(stamp, false) {
             let sample = sample.map(|(_, sample)| self.resolve(stamp, &sample, preempted));
+            if sample.is_none() && !preempted {
+                self.schedule.watch(stamp);
+            }
             self.emit(stamp, EventKind::SwitchOut(SwitchOut { preempted, sample }));
+        }
+    }
+
+    pub(super) fn running(&mut self, stamp: &Stamp, period: Nanos, capture: &Capture) {
+        if self.is_recording && self.is_recorded(stamp) {
+            let stack = self.intern(stamp, capture, &[]).stack;
+            self.emit(stamp, EventKind::CpuSample(CpuSample { period, stack }));
         }
     }
 
@@ -90,8 +102,31 @@ impl Joiner {
     /// Unwinds and interns a stack of a recorded thread.
     pub(super) fn intern(&mut self, stamp: &Stamp, capture: &Capture, names: &[Text]) -> Interned {
         self.ensure_space(stamp.pid, stamp.tid);
-        let space = self.tasks.processes.get(&stamp.pid).and_then(|process| process.space.clone());
-        self.interner.intern(capture, names, Some(&space.unwrap_or_default()))
+        self.refresh_jit_map(stamp);
+        let (process, nothing) = (self.tasks.processes.get(&stamp.pid), AddressSpace::default());
+        let space = process.and_then(|process| process.space.as_ref()).unwrap_or(&nothing);
+        let jit = process.and_then(|process| process.jit.as_deref());
+        self.interner.intern(capture, names, Some(Code { space, jit, time: stamp.time }))
+    }
+
+    #[inline]
+    fn refresh_jit_map(&mut self, &Stamp { pid, time, .. }: &Stamp) {
+        let process = self.tasks.processes.get_mut(&pid);
+        let Some(process) =
+            process.filter(|of| of.space.as_ref().is_some_and(|space| space.has_jit_code))
+        else {
+            return;
+        };
+        let born = *process.born.get_or_insert_with(|| {
+            let start = self.patience.run(Lock::Exec(pid), move || proc::start_time(pid));
+            start.ok().flatten().unwrap_or_default()
+        });
+        let map = process.jit.get_or_insert_default();
+        let was_refused = map.is_refused;
+        map.refresh(pid, born, time);
+        if map.is_refused && !was_refused {
+            self.oddities.count(Oddity::UnreadableJitMap);
+        }
     }
 
     /// The stamp names the task that ran on the waker's CPU.

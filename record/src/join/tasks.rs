@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use offtrace_format::{Nanos, Pid, Text, Tid};
 use rustc_hash::FxHashMap;
 
-use crate::code::AddressSpace;
+use crate::code::{AddressSpace, JitMap};
 use crate::raw::GlobalTid;
 
 /// A thread goes on switching after its `EXIT` record, while its memory is torn down.
@@ -30,6 +30,9 @@ pub struct Process {
     pub parent: Option<Pid>,
     /// `None` has to be read from `/proc`.
     pub space: Option<AddressSpace>,
+    pub jit: Option<Box<JitMap>>,
+    /// When it was forked or last called exec. `None` has to be read from `/proc`.
+    pub born: Option<Nanos>,
     pub title: Text,
     pub cgroup: Text,
     /// When the title is due to be read again, and how long the last pause was.

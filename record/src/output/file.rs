@@ -22,9 +22,11 @@ pub struct Destination {
 pub struct Staged(Option<(PathBuf, PathBuf)>);
 
 impl Destination {
-    pub fn create(output: &Output) -> Result<Self, Error> {
+    pub fn create(output: &Output, owner: Option<(u32, u32)>) -> Result<Self, Error> {
         match output {
-            Output::File(path) => Self::at(path).map_err(|source| cannot_create(path, source)),
+            Output::File(path) => {
+                Self::at(path, owner).map_err(|source| cannot_create(path, source))
+            }
             Output::Stdout if io::stdout().is_terminal() => {
                 Err(Error::Options("a trace is binary; send `-o -` into a pipe or a file"))
             }
@@ -43,7 +45,7 @@ impl Destination {
         }
     }
 
-    fn at(path: &Path) -> io::Result<Self> {
+    fn at(path: &Path, owner: Option<(u32, u32)>) -> io::Result<Self> {
         // A device, a FIFO or a name for a descriptor is written to, never renamed.
         let names_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
         if names_descriptor.iter().any(|prefix| path.starts_with(prefix))
@@ -64,6 +66,8 @@ impl Destination {
         }
         let passing = with_suffix(path, &format!(".{}.new", std::process::id()));
         let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&passing)?;
+        // Some file systems have no owners, and the trace is worth more than its owner.
+        let _ = owner.map(|(uid, gid)| std::os::unix::fs::fchown(&file, Some(uid), Some(gid)));
         Ok(Self { file, staged: Staged(Some((passing, path.to_owned()))) })
     }
 }
@@ -91,12 +95,12 @@ impl Drop for Staged {
     }
 }
 
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = OsString::from(path);
     name.push(suffix);
     name.into()
 }
 
-fn cannot_create(path: &Path, source: io::Error) -> Error {
+pub fn cannot_create(path: &Path, source: io::Error) -> Error {
     Error::CreateOutput { path: path_text(path), source }
 }

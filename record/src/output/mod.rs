@@ -3,6 +3,9 @@
 mod file;
 mod roster;
 mod segments;
+mod series;
+mod store;
 
 pub use file::Destination;
-pub use segments::Segments;
+pub use segments::{Break, Segments};
+pub use store::Store;

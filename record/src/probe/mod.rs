@@ -6,6 +6,7 @@ mod thread_state;
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -18,9 +19,12 @@ use crate::capture::Backlog;
 use crate::host::clock;
 use crate::host::patience::{Lock, Patience, TimedOut};
 use crate::raw::{Batch, Body, Raw, Stamp};
+use crate::{Options, Unwind};
 
 /// With this many requests waiting, only those for threads are taken.
 const BUSY_QUEUE: usize = 4096;
+/// Only a thread that hangs lets this many pile up.
+const FULL_QUEUE: usize = 1 << 18;
 const MAX_TITLE_BYTES: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,27 +37,49 @@ pub enum Request {
     Cgroup,
     /// What a descriptor refers to.
     Descriptor(u32),
+    /// The threads of the recorded cgroup, if there is one.
+    Members,
 }
 
 /// Dropping it ends the thread, without waiting for a read that may hang.
 pub struct Prober {
     requests: Sender<(Pid, Tid, Request)>,
     queued: Arc<AtomicUsize>,
+    reads_titles: bool,
+    reads_members: bool,
 }
 
 impl Prober {
-    pub fn spawn(user_stacks: bool, backlog: Backlog, batches: Sender<Batch>) -> io::Result<Self> {
+    pub fn spawn(
+        options: &Options,
+        cgroup: Option<PathBuf>,
+        backlog: Backlog,
+        batches: Sender<Batch>,
+    ) -> io::Result<Self> {
         let (requests, received) = channel();
         let queued = Arc::new(AtomicUsize::new(0));
-        let worker =
-            Worker { user_stacks, backlog, patience: Patience::default(), queued: queued.clone() };
+        let (user_stacks, reads_members) = (options.unwind != Unwind::None, cgroup.is_some());
+        let worker = Worker {
+            user_stacks,
+            cgroup,
+            backlog,
+            patience: Patience::default(),
+            queued: queued.clone(),
+        };
         let thread = std::thread::Builder::new().name("record-probe".into());
         thread.spawn(move || worker.run(&received, &batches))?;
-        Ok(Self { requests, queued })
+        Ok(Self { requests, queued, reads_titles: options.command_lines, reads_members })
     }
 
     pub fn request(&self, pid: Pid, tid: Tid, request: Request) {
-        if request == Request::Thread || self.queued.load(Ordering::Relaxed) < BUSY_QUEUE {
+        let is_wanted = match request {
+            Request::Thread => self.queued.load(Ordering::Relaxed) < FULL_QUEUE,
+            _ if self.queued.load(Ordering::Relaxed) >= BUSY_QUEUE => false,
+            Request::Title => self.reads_titles,
+            Request::Members => self.reads_members,
+            Request::Cgroup | Request::Descriptor(_) => true,
+        };
+        if is_wanted {
             self.queued.fetch_add(1, Ordering::Relaxed);
             // The thread only ends when the recording has.
             let _ = self.requests.send((pid, tid, request));
@@ -63,6 +89,7 @@ impl Prober {
 
 struct Worker {
     user_stacks: bool,
+    cgroup: Option<PathBuf>,
     backlog: Backlog,
     patience: Patience,
     queued: Arc<AtomicUsize>,
@@ -75,7 +102,7 @@ impl Worker {
             // Unlike the rings, /proc can wait until the pipeline has caught up.
             while !self.backlog.is_light() {
                 std::thread::sleep(Duration::from_millis(5));
-                if batches.send(Batch::default()).is_err() {
+                if Arc::strong_count(&self.queued) == 1 {
                     return;
                 }
             }
@@ -92,6 +119,7 @@ impl Worker {
                     .ok()
                     .flatten(),
                 Request::Cgroup => cgroup(tid),
+                Request::Members => self.cgroup.as_deref().and_then(members),
                 Request::Descriptor(number) => Some(descriptor(tid, number)),
             };
             let stamp = Stamp { time: clock::now(), pid, tid, ..Stamp::default() };
@@ -117,6 +145,11 @@ fn title(tid: Tid) -> Option<Body> {
 
 fn cgroup(tid: Tid) -> Option<Body> {
     crate::host::proc::cgroup(tid).map(Body::Cgroup)
+}
+
+fn members(folder: &Path) -> Option<Body> {
+    let since = clock::now();
+    Some(Body::Members { since, tids: crate::host::cgroup::threads(folder)?.into() })
 }
 
 fn descriptor(tid: Tid, number: u32) -> Body {

@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use offtrace_format::Nanos;
+use offtrace_format::{Cpu, Nanos};
 
-use crate::ByteSize;
+use crate::{ByteSize, Counter};
 
 /// How much has been recorded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,7 +24,8 @@ pub struct Totals {
     pub size: ByteSize,
 }
 
-/// A way in which the recording is poorer than it could be. Each prints as one line.
+/// Something that the user should know, mostly a way in which the recording is poorer than it
+/// could be. Each prints as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Notice {
@@ -36,6 +37,18 @@ pub enum Notice {
     NoKernelSymbols,
     /// The stack rings have only this size.
     SmallRings(ByteSize),
+    /// A counter is left out, for this reason.
+    NoCounter(Counter, String),
+    /// A running .NET process could not be made to write its map, for this reason.
+    NoJitMap(offtrace_format::Pid, String),
+    /// The recording ends, because this CPU came online.
+    CpuAdded(Cpu),
+    /// The recording ends, because it has reached its largest size.
+    SizeReached,
+    /// The flight recorder has written so much.
+    Dumped(ByteSize),
+    /// The flight recorder could not write, for this reason, and goes on.
+    DumpFailed(String),
 }
 
 impl fmt::Display for Notice {
@@ -56,6 +69,23 @@ impl fmt::Display for Notice {
                 "/proc/kallsyms hides addresses, so kernel frames get no names; that needs \
                  CAP_SYSLOG and `sysctl kernel.kptr_restrict=1` or lower"
             ),
+            Self::NoCounter(counter, cause) => {
+                write!(f, "this host cannot count {} ({cause}); the rest goes on", counter.name())
+            }
+            Self::NoJitMap(pid, cause) => write!(
+                f,
+                "cannot turn on the perf map of .NET process {pid} ({cause}); that needs .NET 8, or \
+                 a start with DOTNET_PerfMapEnabled=1"
+            ),
+            Self::CpuAdded(cpu) => {
+                write!(
+                    f,
+                    "CPU {cpu} came online and is not traced, so the recording ends; start it again"
+                )
+            }
+            Self::SizeReached => write!(f, "the recording ends at --max-size"),
+            Self::Dumped(size) => write!(f, "the flight recorder wrote {size}"),
+            Self::DumpFailed(cause) => write!(f, "the flight recorder goes on, but: {cause}"),
             Self::SmallRings(size) => write!(
                 f,
                 "the limit on locked memory leaves {size} for each stack ring, so a burst may lose \
@@ -68,6 +98,7 @@ impl fmt::Display for Notice {
 #[derive(Debug, Default)]
 struct Shared {
     is_stopped: AtomicBool,
+    is_dump_due: AtomicBool,
     totals: Mutex<Option<Totals>>,
     notices: Mutex<Vec<Notice>>,
 }
@@ -80,6 +111,11 @@ impl Control {
     /// Ends the recording; [`record`](crate::record) then finishes the trace and returns.
     pub fn stop(&self) {
         self.0.is_stopped.store(true, Ordering::Relaxed);
+    }
+
+    /// Makes a flight recorder write what it holds. [`Notice::Dumped`] says when it has.
+    pub fn dump(&self) {
+        self.0.is_dump_due.store(true, Ordering::Relaxed);
     }
 
     /// Whether [`stop`](Self::stop) was called.
@@ -95,6 +131,10 @@ impl Control {
     /// The notices since the last call.
     pub fn take_notices(&self) -> Vec<Notice> {
         std::mem::take(&mut lock(&self.0.notices))
+    }
+
+    pub(crate) fn take_dump_request(&self) -> bool {
+        self.0.is_dump_due.swap(false, Ordering::Relaxed)
     }
 
     pub(crate) fn publish(&self, totals: Totals) {

@@ -6,6 +6,7 @@ use offtrace_format::{Header, Nanos, RecordingId, Text};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::host::clock;
+use crate::join::COUNTER_INTERVAL;
 use crate::{ByteSize, Options, Target, Unwind};
 
 /// What attaching came to.
@@ -15,6 +16,7 @@ pub struct Setup {
     pub has_wakeups: bool,
     pub is_cpu_wide: bool,
     pub has_tracepoint: bool,
+    pub has_counters: bool,
     pub formats: Vec<(Text, Text)>,
 }
 
@@ -27,6 +29,7 @@ pub fn describe(options: &Options, setup: Setup, start: Nanos) -> Header {
     let _ = getrandom(&mut recording, GetRandomFlags::NONBLOCK);
 
     let yes_or_no = |yes| Text::from(if yes { "yes" } else { "no" });
+    let number = |number: u32| Text::new(number.to_string());
     let unwind = match options.unwind {
         Unwind::Dwarf => "dwarf",
         Unwind::FramePointers => "fp",
@@ -42,7 +45,12 @@ pub fn describe(options: &Options, setup: Setup, start: Nanos) -> Header {
         ("buffer_size", Text::new(setup.stack_ring_size.to_string())),
         ("wakeups", yes_or_no(setup.has_wakeups)),
         ("waker_stacks", yes_or_no(setup.has_wakeups && options.waker_stacks)),
+        ("max_stack_rate", options.max_stack_rate.map_or("unlimited".into(), number)),
+        ("on_cpu", options.on_cpu_hz.map_or("no".into(), number)),
+        ("cmdline", yes_or_no(options.command_lines)),
     ];
+    let counters =
+        setup.has_counters.then(|| ("counter_interval", Text::new(COUNTER_INTERVAL.to_string())));
     Header {
         recording: RecordingId(recording),
         segment: 0,
@@ -53,7 +61,11 @@ pub fn describe(options: &Options, setup: Setup, start: Nanos) -> Header {
         kernel: Text::new(system.release().to_bytes()),
         cpus: setup.cpu_count as u32,
         writer: concat!("offtrace-record ", env!("CARGO_PKG_VERSION")).into(),
-        options: settings.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+        options: settings
+            .into_iter()
+            .chain(counters)
+            .map(|(name, value)| (name.into(), value))
+            .collect(),
         tracepoints: setup.formats,
     }
 }
@@ -65,11 +77,14 @@ fn target(options: &Options) -> Text {
     }
     match &options.target {
         Target::Command => {
-            let words: Vec<&[u8]> = options.command.iter().map(|word| word.as_bytes()).collect();
+            let count = if options.command_lines { usize::MAX } else { 1 };
+            let words: Vec<&[u8]> =
+                options.command.iter().take(count).map(|word| word.as_bytes()).collect();
             Text::new(words.join(&b' '))
         }
         Target::Processes(pids) => list("pid", pids),
         Target::Threads(tids) => list("tid", tids),
+        Target::Cgroup(name) => Text::new([b"cgroup ", name.as_os_str().as_bytes()].concat()),
         Target::All => "all processes".into(),
     }
 }

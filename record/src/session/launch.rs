@@ -9,9 +9,11 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use offtrace_format::{Pid, Text};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Gid, Resource, Rlimit, Uid, setrlimit};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use crate::capture::Window;
+use crate::host::account::Account;
 use crate::host::clock;
 use crate::{Error, Options, Output};
 
@@ -50,6 +52,7 @@ impl Launcher {
     /// `None` when there is no command. `descriptor_limit` is the one that the user had set.
     pub fn prepare(
         options: &Options,
+        account: Option<Account>,
         descriptor_limit: Rlimit,
         window: Arc<Window>,
     ) -> io::Result<Option<Self>> {
@@ -59,8 +62,31 @@ impl Launcher {
         if options.output == Output::Stdout {
             command.stdout(io::stderr());
         }
-        // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
-        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, descriptor_limit)?)) };
+        if options.jit {
+            command.envs(super::jit::environment());
+        }
+        if let Some((name, home)) = account.as_ref().and_then(|account| account.login.as_ref()) {
+            command.envs([("USER", name), ("LOGNAME", name), ("HOME", home)]);
+        }
+        let identity = account.map(|Account { uid, gid, groups, .. }| {
+            (
+                Uid::from_raw(uid),
+                Gid::from_raw(gid),
+                groups.into_iter().map(Gid::from_raw).collect::<Vec<_>>(),
+            )
+        });
+        let prepare = move || {
+            setrlimit(Resource::Nofile, descriptor_limit)?;
+            // After a fork, this thread is the whole process.
+            if let Some((uid, gid, groups)) = &identity {
+                set_thread_groups(groups)?;
+                set_thread_res_gid(*gid, *gid, *gid)?;
+                set_thread_res_uid(*uid, *uid, *uid)?;
+            }
+            Ok(())
+        };
+        // SAFETY: `prepare` only makes system calls; it neither allocates nor takes a lock.
+        unsafe { command.pre_exec(prepare) };
 
         let (tell_tid, tid) = channel();
         let (go, told_to_go) = channel();

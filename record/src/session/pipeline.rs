@@ -1,79 +1,38 @@
 //! Pushes each batch through the stages, from time order to the file.
 
-use std::sync::mpsc::Receiver;
-
 use offtrace_format::{EventKind, Nanos, WriteError};
 
-use super::{Control, Totals};
-use crate::ByteSize;
+use super::Totals;
 use crate::anomaly::{Oddities, Oddity};
-use crate::capture::{Backlog, Window};
-use crate::host::clock;
 use crate::join::Joiner;
-use crate::order::{Input, Sorter};
-use crate::output::Segments;
-use crate::raw::Batch;
+use crate::order::Input;
+use crate::output::{Break, Segments};
+use crate::{ByteSize, Error};
 
 pub struct Pipeline {
-    joiner: Joiner,
+    pub joiner: Joiner,
+    pub oddities: Oddities,
+    pub totals: Totals,
+    pub start: Nanos,
     segments: Segments,
-    backlog: Backlog,
-    start: Nanos,
     /// The time of the last input, once the recording has started.
     now: Option<Nanos>,
-    oddities: Oddities,
-    totals: Totals,
 }
 
 impl Pipeline {
-    pub fn new(joiner: Joiner, segments: Segments, backlog: Backlog, start: Nanos) -> Self {
+    pub fn new(joiner: Joiner, segments: Segments, start: Nanos) -> Self {
         let (oddities, totals) = Default::default();
-        Self { joiner, segments, backlog, start, now: None, oddities, totals }
+        Self { joiner, oddities, totals, start, segments, now: None }
     }
 
-    /// Runs until the window closes, and finishes the trace.
-    pub fn run(
-        mut self,
-        batches: &Receiver<Batch>,
-        window: &Window,
-        ends_with_targets: bool,
-        control: &Control,
-    ) -> Result<Totals, WriteError> {
-        let mut sorter = Sorter::default();
-        let mut horizon = Nanos::ZERO;
-        let mut is_last = false;
-        while !is_last && let Ok(first) = batches.recv() {
-            // Everything that waits is taken in first, so that new files are opened without delay.
-            for mut batch in [first].into_iter().chain(batches.try_iter()) {
-                if let Some(until) = batch.complete_until {
-                    is_last = batch.is_last;
-                    horizon = if is_last { until } else { Sorter::horizon(until) };
-                }
-                self.oddities.absorb(&mut batch.oddities);
-                sorter.extend(batch.records.into_iter().map(Input::Record));
-                sorter.extend(batch.mappings.iter().map(|(stamp, file)| {
-                    Input::Mapping(*stamp, self.joiner.catalog.resolve(file, stamp).into())
-                }));
-            }
-            sorter.release(horizon).try_for_each(|input| self.process(input))?;
-            if horizon >= self.start {
-                self.advance_to(horizon, is_last)?;
-                control.publish(self.totals);
-                if ends_with_targets && !self.joiner.has_live_targets() {
-                    window.close_at(clock::now());
-                }
-            }
-        }
-        let end = self.move_clock(horizon.max(self.start))?;
-        self.write_oddities()?;
-        self.totals.size = ByteSize(self.segments.finish(end)?);
-        Ok(self.totals)
+    /// The size limit has been reached.
+    pub fn is_full(&self) -> bool {
+        self.segments.full_at.is_some()
     }
 
-    fn process(&mut self, mut input: Input) -> Result<(), WriteError> {
-        if let Input::Record(raw) = &input {
-            self.backlog.remove(raw.weight_bytes());
-        }
+    /// Inputs come in time order. One that is late is moved to the present.
+    #[inline]
+    pub fn process(&mut self, mut input: Input) -> Result<(), WriteError> {
         let time = input.time();
         if time >= self.start || self.now.is_some() {
             let now = self.move_clock(time)?;
@@ -83,6 +42,56 @@ impl Pipeline {
         }
         self.joiner.join(input);
         self.write_events()
+    }
+
+    /// Everything up to `horizon` has been processed. `unix_at` reads the wall clock.
+    pub fn advance_to(
+        &mut self,
+        horizon: Nanos,
+        unix_at: impl FnOnce(Nanos) -> Nanos,
+    ) -> Result<(), Error> {
+        let now = self.move_clock(horizon)?;
+        self.joiner.tick(now);
+        self.write_events()?;
+        if self.is_full() {
+            return Ok(());
+        } else if let Some(cause) = self.segments.break_due(now) {
+            self.write_oddities()?;
+            self.next_segment(cause, now, unix_at(now))?;
+        } else if self.segments.is_flush_due(now) {
+            self.write_oddities()?;
+            self.segments.flush(now)?;
+        }
+        self.totals.duration = now - self.start;
+        self.totals.size = ByteSize(self.segments.bytes_written());
+        Ok(())
+    }
+
+    /// Writes what the flight recorder holds. The inner error leaves the recording unharmed.
+    pub fn dump(
+        &mut self,
+        unix_at: impl FnOnce(Nanos) -> Nanos,
+    ) -> Result<Result<ByteSize, Error>, Error> {
+        let now = self.move_clock(self.start)?;
+        self.write_oddities()?;
+        let size = self.segments.dump(now).map(ByteSize);
+        self.next_segment(Break::Dump, now, unix_at(now))?;
+        Ok(size)
+    }
+
+    pub fn finish(mut self, end: Nanos) -> Result<Totals, Error> {
+        let end = self.move_clock(end.max(self.start))?;
+        self.joiner.finish(end);
+        self.write_events()?;
+        self.write_oddities()?;
+        self.totals.duration = self.segments.full_at.unwrap_or(end) - self.start;
+        self.totals.size = ByteSize(self.segments.finish(end)?);
+        Ok(self.totals)
+    }
+
+    fn next_segment(&mut self, cause: Break, now: Nanos, unix: Nanos) -> Result<(), Error> {
+        self.joiner.forget_outsiders();
+        self.segments.next_segment(cause, now, unix, &mut self.joiner.interner)
     }
 
     /// The clock never goes back. The first call starts the recording.
@@ -95,29 +104,17 @@ impl Pipeline {
         Ok(*self.now.insert(self.now.unwrap_or(self.start).max(time)))
     }
 
-    fn advance_to(&mut self, horizon: Nanos, is_last: bool) -> Result<(), WriteError> {
-        let now = self.move_clock(horizon)?;
-        self.joiner.tick(now);
-        if !is_last && self.segments.is_segment_full(now) {
-            self.segments.next_segment(now, &mut self.joiner.interner)?;
-            self.joiner.forget_outsiders();
-        } else if !is_last && self.segments.is_flush_due(now) {
-            self.write_oddities()?;
-            self.segments.flush(now)?;
-        }
-        self.totals.duration = now - self.start;
-        self.totals.size = ByteSize(self.segments.bytes_written());
-        Ok(())
-    }
-
     #[inline]
     fn write_events(&mut self) -> Result<(), WriteError> {
         for event in self.joiner.events.drain(..) {
             match &event.kind {
+                _ if self.segments.full_at.is_some() => break,
                 EventKind::SwitchOut(_) => self.totals.switches += 1,
                 EventKind::Present(_) | EventKind::Fork(_) => self.totals.threads += 1,
                 EventKind::Exec(exec) if exec.former_tid != event.tid => self.totals.threads += 1,
-                EventKind::Loss(loss) => self.totals.lost_events += loss.count,
+                EventKind::Loss(loss) => {
+                    self.totals.lost_events = self.totals.lost_events.saturating_add(loss.count)
+                }
                 _ => {}
             }
             self.segments.write(&event, &mut self.joiner.interner.definitions)?;

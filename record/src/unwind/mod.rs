@@ -6,7 +6,7 @@ mod recover;
 mod walk;
 
 use crate::Unwind;
-use crate::code::{AddressSpace, Site};
+use crate::code::{Code, Site};
 use crate::raw::Capture;
 
 /// The user part of a stack.
@@ -31,16 +31,16 @@ impl Unwinder {
         Self { method, max_chain_frames: limit.and_then(|n| n.try_into().ok()).unwrap_or(127) }
     }
 
-    pub fn unwind<'a>(&self, capture: &Capture, space: &'a AddressSpace) -> UserStack<'a> {
+    pub fn unwind<'a>(&self, capture: &Capture, code: Code<'a>) -> UserStack<'a> {
         let chain_is_cut = capture.kernel.len() + capture.chain.len() >= self.max_chain_frames;
         // What was read from /proc has memory and no chain, whichever method was asked for.
         let can_walk = self.method == Unwind::Dwarf || !capture.memory.is_empty();
         match &capture.registers {
             _ if self.method == Unwind::None => UserStack::default(),
             Some(registers) if can_walk => {
-                walk::from_registers(registers, capture, space, chain_is_cut)
+                walk::from_registers(registers, capture, code, chain_is_cut)
             }
-            _ => chain::whole(&capture.chain, space, chain_is_cut),
+            _ => chain::whole(&capture.chain, code.space, chain_is_cut),
         }
     }
 }

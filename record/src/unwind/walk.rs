@@ -3,7 +3,7 @@
 use offtrace_format::MAX_STACK_FRAMES;
 
 use super::{UserStack, chain, machine_code, recover};
-use crate::code::{AddressSpace, Cursor, Rule, Site, Step};
+use crate::code::{Code, Cursor, Rule, Site, Step};
 use crate::raw::{Capture, Registers};
 
 /// Stands for a register that `/proc` does not tell. No memory lies there.
@@ -19,7 +19,7 @@ const SIGNAL_FRAME: Cursor = Cursor { ip: 568, sp: 560, fp: 544, link: 552, is_r
 /// A copy of the top of a stack, and the code that its addresses point into.
 #[derive(Clone, Copy)]
 pub struct Walker<'a, 'm> {
-    pub space: &'a AddressSpace,
+    code: Code<'a>,
     base: u64,
     memory: &'m [u8],
 }
@@ -35,10 +35,10 @@ pub enum End {
 pub fn from_registers<'a>(
     registers: &Registers,
     capture: &Capture,
-    space: &'a AddressSpace,
+    code: Code<'a>,
     chain_is_cut: bool,
 ) -> UserStack<'a> {
-    let walker = Walker { space, base: registers.sp, memory: &capture.memory };
+    let walker = Walker { code, base: registers.sp, memory: &capture.memory };
     let start = Cursor {
         ip: registers.ip,
         sp: registers.sp,
@@ -76,6 +76,9 @@ impl<'a> Walker<'a, '_> {
                 Rule::StackPointer | Rule::FramePointer => {
                     site.binary.step(site.lookup_offset(), &cursor, |address| self.read(address))
                 }
+                Rule::Unknown if self.is_python_trampoline(&site, &cursor) => {
+                    self.leave_trampoline(&cursor)
+                }
                 // A chain of frame pointers ends in 0. Without one, 0 is just a register's value.
                 Rule::Unknown if cursor.fp == 0 && came_by_frame_pointer => Step::Root,
                 Rule::Unknown => self.step_without_table(&cursor),
@@ -92,8 +95,9 @@ impl<'a> Walker<'a, '_> {
     }
 
     pub fn site(&self, address: u64, is_return: bool) -> Option<Site<'a>> {
-        let mask = if cfg!(target_arch = "aarch64") { self.space.address_mask() } else { u64::MAX };
-        self.space.site(address & mask, is_return)
+        let mask =
+            if cfg!(target_arch = "aarch64") { self.code.space.address_mask() } else { u64::MAX };
+        self.code.space.site(address & mask, is_return)
     }
 
     #[inline]
@@ -135,6 +139,20 @@ impl<'a> Walker<'a, '_> {
             }),
             _ => Step::OutOfMemory,
         }
+    }
+
+    /// CPython gives each function a stub to name it by. On x86-64, some versions set no frame up.
+    fn is_python_trampoline(&self, site: &Site, at: &Cursor) -> bool {
+        cfg!(target_arch = "x86_64")
+            && at.is_return
+            && at.fp != at.sp
+            && self.code.jit_entry(site).is_some_and(|entry| entry.name.starts_with(b"py::"))
+    }
+
+    /// The stub only aligns the stack, by one word.
+    fn leave_trampoline(&self, at: &Cursor) -> Step {
+        let caller = |ip| Step::Caller(Cursor { ip, sp: at.sp.saturating_add(16), ..*at });
+        self.read(at.sp.saturating_add(8)).map_or(Step::Failed, caller)
     }
 
     /// framehop cannot follow the table here, which reads the caller's stack pointer from memory.

@@ -5,11 +5,9 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use offtrace_analyze::Error;
-use offtrace_format::Text;
+use offtrace_format::{MAGIC, Text};
 
 use crate::console;
-
-const TRACE_MAGIC: &[u8] = b"\x89OFFTRC";
 
 pub struct Output {
     /// `None` is standard output.
@@ -24,10 +22,10 @@ impl Output {
         if let Some(path) = path {
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
             fs::metadata(folder.unwrap_or(Path::new("."))).map_err(|error| naming(path, &error))?;
-            let mut head = [0; TRACE_MAGIC.len()];
+            let mut head = [0; MAGIC.len()];
             let is_read = path.is_file()
                 && File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok();
-            if is_read && head == TRACE_MAGIC {
+            if is_read && head == MAGIC {
                 return Err(Error::Usage(format!(
                     "-o would overwrite the trace {}; name another file",
                     text(path)

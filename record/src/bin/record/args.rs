@@ -5,21 +5,26 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Parser, ValueEnum};
 use offtrace_format::{Nanos, Pid, Tid};
-use offtrace_record::{ByteSize, Options, Output, Target, Unwind};
+use offtrace_record::{ByteSize, Counter, Options, Output, Target, Unwind};
 
 const EXAMPLES: &str = "\
 Examples:
   record -- make -j8                  a command and its descendants
   record -p 1234 -d 10s               a running process, for ten seconds
   record -a -o host.trace -- sleep 5  the whole host, while a command runs
+  record -G system.slice/db.service --flight-recorder 30s
+                                      the last half minute, written on SIGUSR1
 
 TIME is 250ms, 1.5s or 2m; a bare number is seconds. SIZE takes K, M or G.
 With a command, the exit status is the command's. The recorder's own failure is 125.";
 
+const COUNTERS_HELP: &str = "Count these for each thread: task-clock, page-faults, context-switches, \
+                             cpu-migrations, cycles, instructions, cache-misses";
+
 /// Record why threads wait, into a trace for `analyze`.
 #[derive(Debug, Parser)]
 #[command(name = "record", version, after_help = EXAMPLES, arg_required_else_help = true)]
-#[command(group = ArgGroup::new("target").args(["pid", "tid", "all"]))]
+#[command(group = ArgGroup::new("target").args(["pid", "tid", "cgroup", "all", "check"]))]
 pub struct Args {
     /// Record these processes, with their present and future descendants
     #[arg(short, long, value_name = "PIDS", value_delimiter = ',')]
@@ -27,12 +32,21 @@ pub struct Args {
     /// Record only these threads
     #[arg(short, long, value_name = "TIDS", value_delimiter = ',')]
     tid: Vec<Tid>,
+    /// Record the threads in this cgroup and below it
+    #[arg(short = 'G', long, value_name = "CGROUP")]
+    cgroup: Option<PathBuf>,
     /// Record every process
     #[arg(short, long)]
     all: bool,
     /// Leave out the descendants of the command or of -p
-    #[arg(long, conflicts_with = "all")]
+    #[arg(long, conflicts_with_all = ["all", "cgroup"])]
     no_children: bool,
+    /// Run the command as this user: a name, a uid or UID:GID
+    #[arg(long, value_name = "USER")]
+    user: Option<String>,
+    /// Record nothing; list what this host allows, and how to mend the rest
+    #[arg(long, conflicts_with = "command")]
+    pub check: bool,
 
     /// Where the trace goes; - is standard output. An existing file is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "offcpu.trace")]
@@ -40,14 +54,29 @@ pub struct Args {
     /// End the recording after this long. The command keeps running
     #[arg(short, long, value_name = "TIME")]
     duration: Option<Nanos>,
+    /// End the recording before it has written more than this
+    #[arg(long, value_name = "SIZE")]
+    max_size: Option<ByteSize>,
+    /// Begin a new file this often: FILE.000001 and so on
+    #[arg(long, value_name = "TIME")]
+    rotate: Option<Nanos>,
+    /// Keep only the newest N numbered files
+    #[arg(long, value_name = "N", value_parser = number::<usize>)]
+    keep: Option<usize>,
+    /// Hold only this last stretch, in memory; write it on SIGUSR1 and at the end
+    #[arg(long, value_name = "TIME")]
+    flight_recorder: Option<Nanos>,
+    /// Store no command lines, which can hold secrets
+    #[arg(long)]
+    no_cmdline: bool,
 
     /// How user stacks are found
-    #[arg(long, value_name = "METHOD", default_value = "dwarf")]
+    #[arg(long, value_name = "METHOD", default_value = "dwarf", ignore_case = true)]
     unwind: UnwindArg,
     /// How much of the user stack is copied for unwinding, up to 64K [default: 32K]
     #[arg(long, value_name = "SIZE")]
     stack_size: Option<ByteSize>,
-    /// The size of each ring buffer; a CPU has two [default: suited to the CPU count]
+    /// The size of each ring buffer; a CPU has two or more [default: suited to the CPU count]
     #[arg(long, value_name = "SIZE")]
     buffer_size: Option<ByteSize>,
     /// Do not record wake-ups; run-queue time then counts as blocked
@@ -56,6 +85,17 @@ pub struct Args {
     /// Record the waker's stack with each wake-up
     #[arg(long)]
     waker_stacks: bool,
+    /// Thin stacks above so many switches a second on a CPU; times stay exact [default: 10000]
+    #[arg(long, value_name = "N|unlimited", value_parser = rate)]
+    max_stack_rate: Option<Rate>,
+    /// Sample running threads too, so many times a second [default: 1000]
+    #[arg(long, value_name = "HZ", num_args = 0..=1, require_equals = true, default_missing_value = "1000", value_parser = number::<u32>)]
+    on_cpu: Option<u32>,
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = counter, help = COUNTERS_HELP)]
+    counters: Vec<Counter>,
+    /// Make .NET, Node.js and Python write the names of their JIT code
+    #[arg(long)]
+    jit: bool,
 
     /// The command to run. With a target, it only sets how long to record
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
@@ -72,10 +112,39 @@ enum UnwindArg {
     None,
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Rate(Option<u32>);
+
+fn rate(text: &str) -> Result<Rate, &'static str> {
+    if text.trim().eq_ignore_ascii_case("unlimited") {
+        return Ok(Rate(None));
+    }
+    number(text)
+        .map(|rate| Rate(Some(rate)))
+        .map_err(|_| "give a whole number, such as 10000, or `unlimited`")
+}
+
+fn number<T: std::str::FromStr>(text: &str) -> Result<T, &'static str> {
+    text.trim().parse().map_err(|_| "give a whole number, in digits only")
+}
+
+fn counter(text: &str) -> Result<Counter, String> {
+    let names = COUNTERS_HELP.split_once(": ").unwrap_or_default().1;
+    Counter::from_str(&text.trim().replace('_', "-"), true)
+        .map_err(|_| format!("choose from {names}"))
+}
+
+/// Under `sudo`, the trace is for the user who called it.
+fn sudo_caller() -> Option<(u32, u32)> {
+    let id = |name| std::env::var(name).ok()?.parse().ok();
+    id("SUDO_UID").zip(id("SUDO_GID")).filter(|_| rustix::process::getuid().is_root())
+}
+
 impl Args {
     pub fn into_options(self) -> Options {
         let mut options = Options::new(match self {
             Self { all: true, .. } => Target::All,
+            Self { cgroup: Some(name), .. } => Target::Cgroup(name),
             _ if !self.pid.is_empty() => Target::Processes(self.pid),
             _ if !self.tid.is_empty() => Target::Threads(self.tid),
             _ => Target::Command,
@@ -94,6 +163,12 @@ impl Args {
         options.buffer_size = self.buffer_size;
         options.wakeups = !self.no_wakeups;
         options.waker_stacks = self.waker_stacks;
+        options.max_stack_rate = self.max_stack_rate.map_or(options.max_stack_rate, |rate| rate.0);
+        (options.on_cpu_hz, options.counters, options.jit) = (self.on_cpu, self.counters, self.jit);
+        (options.user, options.owner) = (self.user, sudo_caller());
+        options.command_lines = !self.no_cmdline;
+        (options.max_size, options.flight_recorder) = (self.max_size, self.flight_recorder);
+        (options.rotate, options.keep) = (self.rotate, self.keep);
         options
     }
 }

@@ -1,4 +1,4 @@
-//! Everything that `record` says, all of it on standard error.
+//! Everything that `record` says. Only the list of `--check` goes to standard output.
 
 use std::ffi::OsStr;
 use std::fmt::Display;
@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use offtrace_format::Text;
-use offtrace_record::{Control, Error, Output, Totals};
+use offtrace_record::{Ability, Control, Error, Notice, Options, Output, Totals};
 
 const REFRESH: Duration = Duration::from_millis(250);
 const CLEAR_LINE: &str = "\r\x1b[K";
@@ -29,7 +29,10 @@ pub fn follow(control: &Control, finished: &Receiver<()>) {
         if has_status && (!is_running || !notices.is_empty()) {
             let _ = io::stderr().write_all(CLEAR_LINE.as_bytes());
         }
-        notices.iter().for_each(|notice| say(format_args!("warning: {notice}")));
+        for notice in notices {
+            let is_news = matches!(notice, Notice::Dumped(_) | Notice::SizeReached);
+            say(format_args!("{}{notice}", if is_news { "" } else { "warning: " }));
+        }
         if !is_running {
             return;
         }
@@ -42,12 +45,24 @@ pub fn follow(control: &Control, finished: &Receiver<()>) {
     }
 }
 
-pub fn report(totals: &Totals, output: &Output) {
-    let next = match output {
-        Output::File(path) if path.as_os_str().as_bytes().starts_with(b"-") => {
-            format!("analyze ./{}", quoted(path.as_os_str()))
+/// Returns whether recording is possible.
+pub fn list(abilities: &[Ability]) -> bool {
+    for Ability { name, problem, .. } in abilities {
+        let _ = match problem {
+            None => writeln!(io::stdout(), "yes  {name}"),
+            Some(problem) => writeln!(io::stdout(), "NO   {name}: {problem}"),
+        };
+    }
+    abilities.iter().all(|ability| ability.problem.is_none() || !ability.is_essential)
+}
+
+pub fn report(totals: &Totals, options: &Options) {
+    let next = match &options.output {
+        Output::File(path) => {
+            let folder = if path.as_os_str().as_bytes().starts_with(b"-") { "./" } else { "" };
+            let parts = if options.rotate.is_some() { ".[0-9]*" } else { "" };
+            format!("analyze {folder}{}{parts}", quoted(path.as_os_str()))
         }
-        Output::File(path) => format!("analyze {}", quoted(path.as_os_str())),
         _ => "analyze -".to_owned(),
     };
     let cure = if totals.lost_events > 0 { " (a larger --buffer-size loses less)" } else { "" };

@@ -10,7 +10,7 @@ use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use clap::Parser;
-use offtrace_record::{Control, Launched, record};
+use offtrace_record::{Control, Launched, check, record};
 
 /// As with `env` and `timeout`: a status that a command is unlikely to have.
 const OWN_FAILURE: u8 = 125;
@@ -19,6 +19,9 @@ const GRACE: Duration = Duration::from_secs(1);
 
 fn main() -> ExitCode {
     let options = match args::Args::try_parse() {
+        Ok(args) if args.check => {
+            return if console::list(&check()) { ExitCode::SUCCESS } else { OWN_FAILURE.into() };
+        }
         Ok(args) => args.into_options(),
         Err(usage) => {
             let _ = usage.print();
@@ -39,7 +42,7 @@ fn main() -> ExitCode {
     });
     match result {
         Ok(outcome) => {
-            console::report(&outcome.totals, &options.output);
+            console::report(&outcome.totals, &options);
             outcome.command.map_or(ExitCode::SUCCESS, |command| wait_for(&command, &control))
         }
         Err(error) => {

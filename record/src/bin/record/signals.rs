@@ -3,7 +3,7 @@
 use std::io;
 
 use offtrace_record::Control;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
@@ -12,13 +12,17 @@ const REPEAT_PAUSE: std::time::Duration = std::time::Duration::from_secs(1);
 
 pub fn forward_to(control: Control) -> io::Result<()> {
     // SIGXFSZ is caught so that a file size limit becomes a write error.
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ])?;
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGUSR1, SIGXFSZ])?;
     if !is_ignored(SIGHUP) {
         signals.add_signal(SIGHUP)?;
     }
     std::thread::Builder::new().name("record-signals".into()).spawn(move || {
         let mut first = None;
         for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
+            if signal == SIGUSR1 {
+                control.dump();
+                continue;
+            }
             control.stop();
             if first.get_or_insert_with(std::time::Instant::now).elapsed() > REPEAT_PAUSE {
                 let _ = emulate_default_handler(signal);

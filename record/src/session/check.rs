@@ -1,0 +1,126 @@
+//! Tries out what this host allows.
+
+use std::fs;
+use std::path::Path;
+
+use offtrace_format::Cpu;
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::CapabilitySet;
+
+use crate::capture::{Attacher, EventFactory, Rings, Sources, try_counter};
+use crate::code::KernelSymbols;
+use crate::host::{cgroup, cpus, privilege, proc};
+use crate::{Counter, Error, Notice, Options, Target};
+
+/// One thing that a recording can use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Ability {
+    /// What it is.
+    pub name: &'static str,
+    /// Nothing can be recorded without it.
+    pub is_essential: bool,
+    /// If it is missing: what that costs and how to mend it, as one line.
+    pub problem: Option<String>,
+}
+
+/// Says what this host lets this process record. It traces nothing and changes nothing.
+pub fn check() -> Vec<Ability> {
+    let options = Options::new(Target::All);
+    let cpus = cpus::online().unwrap_or_else(|_| vec![Cpu(0)]);
+    let mut notices = Vec::new();
+    let factory = EventFactory::new(&options, Sources::discover(&options, &mut notices));
+    let rings = factory.map_err(|source| Error::from_kernel("open a perf event", source)).and_then(
+        |factory| {
+            let (rings, _readers) = Rings::map(&factory, &cpus, &[], None, &mut notices)?;
+            Attacher::new(&factory, &rings, &cpus).add_wakeups(&mut notices);
+            Ok(())
+        },
+    );
+    let notice = |is_it: fn(&Notice) -> bool| {
+        notices.iter().find(|notice| is_it(notice)).map(ToString::to_string)
+    };
+    let unless = |is_fine: bool, problem: &str| (!is_fine).then(|| problem.to_owned());
+    let no_tracepoints = notice(|it| matches!(it, Notice::NoTracepoints(_)));
+    let descriptors = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+    let essential = [
+        (
+            "/proc of this PID namespace",
+            unless(proc::is_own_namespace(), &Error::ForeignProc.to_string()),
+        ),
+        (
+            "switches and stacks",
+            rings.as_ref().err().map(|error| match error {
+                Error::Unprivileged { capability, .. } => {
+                    format!(
+                        "{error}; use sudo, or run: sudo setcap {}+ep {}",
+                        capability.to_lowercase(),
+                        own_path()
+                    )
+                }
+                _ => error.to_string(),
+            }),
+        ),
+    ];
+    let optional = [
+        ("sleep states and preemptors", no_tracepoints.clone()),
+        (
+            "wake-ups",
+            notice(|it| matches!(it, Notice::NoWakeups(_)))
+                .or(no_tracepoints.map(|_| "they need tracefs too".into())),
+        ),
+        (
+            "kernel function names",
+            unless(KernelSymbols::are_visible(), &Notice::NoKernelSymbols.to_string()),
+        ),
+        (
+            "full-size ring buffers",
+            notice(|it| matches!(it, Notice::SmallRings(_))).or(unless(rings.is_ok(), "not tried")),
+        ),
+        (
+            "kernel stacks of sleeping threads",
+            unless(
+                fs::read("/proc/self/stack").is_ok(),
+                "/proc/PID/stack needs CAP_SYS_ADMIN and CONFIG_STACKTRACE; run as root",
+            ),
+        ),
+        (
+            "other users' binaries and stacks",
+            unless(
+                privilege::has(CapabilitySet::SYS_PTRACE),
+                "only this user's processes get names; run as root, or add CAP_SYS_PTRACE",
+            ),
+        ),
+        (
+            "events for each thread",
+            unless(
+                descriptors >= 4096,
+                "with so few descriptors, a large target gets CPU-wide events, which cost the whole host; raise `ulimit -Hn`",
+            ),
+        ),
+        (
+            "cgroups, for -G",
+            unless(
+                !cgroup::mounts().is_empty(),
+                "none is mounted; run: mount -t cgroup2 none /sys/fs/cgroup",
+            ),
+        ),
+        (
+            "hardware counters",
+            unless(
+                try_counter(Counter::Cycles).is_ok(),
+                "--counters has no cycles, instructions or cache-misses; a virtual machine needs a virtual PMU",
+            ),
+        ),
+    ];
+    let ability = |is_essential| move |(name, problem)| Ability { name, is_essential, problem };
+    essential
+        .into_iter()
+        .map(ability(true))
+        .chain(optional.into_iter().map(ability(false)))
+        .collect()
+}
+
+fn own_path() -> offtrace_format::Text {
+    crate::host::path_text(&std::env::current_exe().unwrap_or_else(|_| Path::new("record").into()))
+}

@@ -1,0 +1,111 @@
+//! Checks what `tests/other-kernels` recorded in a guest. Emulation is slow, so times are loose.
+
+use std::fs;
+
+use offtrace_tests::{Lab, MS, Run, assert_near, assert_parts_add_up, number, row, rows};
+
+/// A lab with the guest's trace as `offcpu.trace`, and what the workload and the recorder printed.
+fn results(name: &str) -> (Lab, Run) {
+    let folder = std::env::var("OFFTRACE_GUEST_RESULTS").expect("run tests/other-kernels");
+    let read = |ending| fs::read(format!("{folder}/{name}.{ending}")).unwrap();
+    let text = |ending| String::from_utf8(read(ending)).unwrap();
+    let run = Run { command: name.into(), code: None, stdout: text("txt"), stderr: text("log") }
+        .says("next: analyze");
+    let lab = Lab::default();
+    lab.write("offcpu.trace", read("trace"));
+    assert_parts_add_up(&lab.json("threads"));
+    (lab, run)
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_command_the_whole_host_and_a_cgroup_have_true_times() {
+    for name in ["phases", "all", "cgroup"] {
+        let (lab, run) = results(name);
+        let folded = lab.folded("");
+        for phase in ["wait_for_timer", "wait_for_poll", "wait_for_pipe"] {
+            assert_near(
+                folded.time(&format!("phases;main;run_rounds;timed;{phase}")),
+                run.truth(phase),
+                10.0,
+            );
+        }
+        let threads = lab.json("threads");
+        assert_eq!(rows(&threads, "comm", "kthreadd").len(), usize::from(name == "all"));
+        assert_eq!(rows(&threads, "comm", "starved").len(), usize::from(name == "all"));
+    }
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn kernel_threads_between_jobs_are_idle() {
+    let (lab, _) = results("all");
+    let reasons =
+        lab.json("top --by reason --comm ^(k|rcu|cpuhp|migration|oom|pool|inet|mm_|netns|slub)");
+    assert!(
+        row(&reasons, "reason", "idle")["share"].as_f64() > Some(0.97),
+        "{}",
+        lab.analyze("top --hide-idle").stdout
+    );
+    assert_eq!(lab.json("info")["cpus"], 2);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn reasons_hold_although_function_names_differ() {
+    let (lab, _) = results("reasons");
+    for reason in
+        ["lock", "condition", "pipe", "network", "poll", "sleep", "child", "stopped", "page-fault"]
+    {
+        let found = lab.json(&format!("top --by reason --comm ^{reason}$"));
+        assert!(number(row(&found, "reason", reason), "total_ns") >= 50 * MS, "{found}");
+    }
+    assert_eq!(lab.json("top --by waker --comm ^poll$")[0]["waker"], "[timer]");
+    assert!(lab.json("top --by object --comm ^pipe$")[0]["object"].to_string().contains("pipe:["));
+    assert!(
+        lab.json("top --by object --comm ^lock$")[0]["object"].to_string().contains("futex 0x")
+    );
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_hang_shows_its_stacks() {
+    let folded = results("hang").0.folded("--strict");
+    assert_eq!(folded.time("deadlocked;deadlock;take_second"), 6000 * MS, "{folded:#?}");
+    assert_eq!(folded.time("hang;main;wait_for_input"), 3000 * MS, "{folded:#?}");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_storm_is_thinned_and_counted() {
+    let (lab, run) = results("storm");
+    let info = lab.json("info --strict");
+    assert!(number(&info, "sampled_switches") < number(&info, "switches") / 2, "{info}");
+    assert_near(number(&info, "switches"), run.truth("switches"), 1.0);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn running_time_and_counters_are_recorded() {
+    let (lab, run) = results("running");
+    assert!(lab.folded("--weight on-cpu").time("main;heavy_work") > 0);
+    assert_near(
+        number(row(&lab.json("threads"), "comm", "toucher"), "page_faults"),
+        run.truth("toucher_faults"),
+        3.0,
+    );
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_kernel_module_has_names() {
+    let (lab, _) = results("module");
+    assert!(lab.folded("").time("main;tun_chr_read_iter") >= 50 * MS);
+    assert!(row(&lab.json("info")["modules"], "path", "[tun]")["build_id"].is_string());
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_cpu_that_comes_online_ends_the_recording() {
+    results("hotplug").1.says("CPU 1 came online");
+}

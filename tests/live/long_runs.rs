@@ -1,0 +1,119 @@
+//! Size limits, rotation, the flight recorder and streaming.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
+use offtrace_tests::{Lab, MS, assert_near, live_lab, number, row, wait_until};
+
+fn numbered_files(lab: &Lab) -> Vec<String> {
+    lab.shell("ls offcpu.trace.0*").ok().stdout.lines().map(str::to_owned).collect()
+}
+
+#[test]
+fn max_size_is_never_passed_and_the_command_goes_on() {
+    let lab = live_lab!();
+    lab.compile("pingpong");
+    let run = lab.record("--max-size 100K -- ./pingpong -t 2000").says("--max-size");
+    assert!(run.truth("elapsed") >= 2000 * MS);
+    let info = lab.json("info --strict");
+    assert!((85 << 10..=100 << 10).contains(&number(&info, "size_bytes")), "{info}");
+}
+
+#[test]
+fn rotated_files_read_alone_and_stitch_exactly() {
+    let lab = live_lab!();
+    lab.compile("phases");
+    let run = lab.record("--rotate 150ms -- ./phases").says("next: analyze offcpu.trace.[0-9]*");
+    let mut files = numbered_files(&lab);
+    assert!(files.len() >= 5 && files[0] == "offcpu.trace.000001", "{files:?}");
+
+    files.reverse();
+    let all = files.join(" ");
+    let threads = lab.json(&format!("threads --strict {all}"));
+    assert_eq!(threads.as_array().unwrap().len(), 2);
+    for key in ["observed_ns", "on_cpu_ns", "blocked_ns", "runnable_ns"] {
+        let alone = files
+            .iter()
+            .map(|file| offtrace_tests::sum(&lab.json(&format!("threads --strict {file}")), key));
+        // Only a wake-up that outruns its switch across a border is unknown to the later file.
+        assert!(alone.sum::<u64>().abs_diff(offtrace_tests::sum(&threads, key)) < MS, "{key}");
+    }
+    let timer = lab.json(&format!("top --focus wait_for_timer --reason sleep {all}"));
+    assert_eq!(number(&timer[0], "count"), 20, "a wait across a border counts once");
+    lab.assert_time(lab.folded(&all).time("wait_for_timer"), run.truth("wait_for_timer"), 2.0);
+    assert!(lab.folded(&files[2]).time("phases;main;run_rounds") > 100 * MS);
+
+    assert_eq!(lab.json(&format!("threads {all} {}", files[1])), threads);
+    files.remove(2);
+    lab.analyze(&format!("threads --strict {}", files.join(" "))).exits(3).says("is missing");
+}
+
+#[test]
+fn keep_bounds_the_files_across_a_restart() {
+    let lab = live_lab!();
+    lab.write("offcpu.trace.000002", "not a trace");
+    lab.record("--rotate 100ms --keep 3 -- sleep 0.8");
+    let first = numbered_files(&lab);
+    lab.record("--rotate 100ms --keep 3 -- sleep 0.5");
+    let second = numbered_files(&lab);
+    assert_eq!((first.len(), second.len()), (4, 4));
+    assert!(second[1] > first[3], "{first:?} {second:?}");
+    assert_eq!(lab.read("offcpu.trace.000002"), b"not a trace");
+}
+
+#[test]
+fn the_flight_recorder_writes_the_last_stretch_on_request_and_at_the_end() {
+    let lab = live_lab!();
+    lab.compile("hang");
+    let mut target = lab.start("./hang 0");
+    let recorder = lab.start(&format!("record -p {} --flight-recorder 1s", target.ready()));
+    sleep(Duration::from_millis(3000));
+    assert!(!lab.path("offcpu.trace").exists());
+    recorder.signal("USR1");
+    wait_until("the dump is written", || lab.path("offcpu.trace").exists());
+    let requested = lab.read("offcpu.trace");
+    sleep(Duration::from_millis(500));
+    recorder.signal("TERM");
+    recorder.finish().ok().says("the flight recorder wrote");
+
+    assert_eq!(lab.read("offcpu.trace.000001"), requested);
+    for file in ["offcpu.trace", "offcpu.trace.000001"] {
+        let duration = number(&lab.json(&format!("info --strict {file}")), "duration_ns");
+        assert!((1000 * MS..1500 * MS).contains(&duration), "{duration}");
+        // The wait began long before, and its stack was carried along.
+        assert_near(lab.folded(file).time("starve;read_nothing"), duration, 0.01);
+    }
+    let both = lab.json("threads --strict offcpu.trace offcpu.trace.000001");
+    assert_eq!(number(row(&both, "comm", "starved"), "waits"), 1);
+}
+
+#[test]
+fn a_trace_streams_through_a_pipe() {
+    let lab = live_lab!();
+    lab.compile("phases");
+    let run =
+        lab.shell("record -o - -- ./phases | analyze folded --strict -").ok().says("wait_for_pipe");
+    assert!(run.stdout.contains("main;run_rounds;timed;wait_for_pipe"));
+}
+
+#[test]
+#[ignore = "takes ten minutes"]
+fn the_heap_stays_flat_under_process_churn() {
+    let lab = live_lab!();
+    let churn =
+        "while :; do cp /bin/true copy; ./copy; rm copy; ls / >/dev/null; sleep 0.001; done";
+    let target = lab.start(&format!("sh -c '{churn}'"));
+    let recorder =
+        lab.start_recording(&format!("record -p {} -d 10m", target.pid()), "offcpu.trace");
+    let heap_kib = |_| {
+        sleep(Duration::from_secs(5));
+        let status = fs::read_to_string(format!("/proc/{}/status", recorder.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
+    };
+    let heap: Vec<u64> = (0..118).map(heap_kib).collect();
+    let peaks: Vec<u64> = heap.chunks(24).map(|minutes| *minutes.iter().max().unwrap()).collect();
+    println!("peak heap in KiB, every two minutes: {peaks:?}; {}", recorder.finish().ok().stderr);
+    assert!(peaks.iter().all(|&peak| peak < 64 << 10 && peak < peaks[1] + (4 << 10)), "{peaks:?}");
+}
