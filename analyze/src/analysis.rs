@@ -5,7 +5,7 @@ use offtrace_format::{Nanos, State};
 use crate::classify::{Classifier, ReasonIx};
 use crate::filter::Sieve;
 use crate::index::StackIx;
-use crate::input::{Files, Pieces};
+use crate::input::{Files, Pieces, Window};
 use crate::symbolize::Stacks;
 use crate::timeline::{Cause, Census, DescriptorNamer, Finding, Output, Tally, Timeline, Wait};
 use crate::{Error, Query};
@@ -21,6 +21,8 @@ pub struct Needs {
     pub preemptors: bool,
     pub objects: bool,
     pub runs: bool,
+    /// Those outside the time filters too, to count them.
+    pub every_event: bool,
 }
 
 /// Sums findings up for one view.
@@ -58,9 +60,16 @@ impl Analysis {
         let is_needed = |need: fn(Needs) -> bool| collectors.iter().any(|it| need(it.needs()));
         let mut namer = is_needed(|needs| needs.objects).then(DescriptorNamer::default);
         let mut out = Output { wants_runs: is_needed(|needs| needs.runs), ..Output::default() };
-        let mut timeline = Timeline::new(query.filter.from, query.filter.until);
+        let window = Window::new(&query.filter);
+        let mut timeline = Timeline::new(window);
+        let needed = match (is_needed(|needs| needs.every_event), is_needed(|needs| needs.wakers)) {
+            (true, _) => Window::default(),
+            // A wait that crosses the window's end is woken after it.
+            (_, true) => window.without_end(),
+            _ => window,
+        };
 
-        for piece in Pieces::read(&query.inputs, &query.progress)? {
+        for piece in Pieces::read(&query.inputs, needed, &query.progress)? {
             let Some(mut chunk) = analysis.files.take_note(piece?) else { continue };
             analysis.stacks.absorb(std::mem::take(&mut chunk.definitions), chunk.header.is_some());
             timeline.feed(&chunk, analysis.stacks.of_segment(), &mut out);

@@ -3,7 +3,7 @@
 //! Data flows one way, in one pass, and each stage has a module:
 //!
 //! ```text
-//! input -> timeline -> symbolize -> classify -> estimate -> filter -> aggregate -> view -> render
+//! input -> timeline -> symbolize -> classify -> estimate -> filter -> aggregate -> view -> render, or export
 //! ```
 //!
 //! ```
@@ -30,6 +30,7 @@ mod analysis;
 mod classify;
 mod error;
 mod estimate;
+mod export;
 mod filter;
 mod index;
 mod input;
@@ -41,9 +42,10 @@ mod view;
 
 pub use classify::Reason;
 pub use error::Error;
+pub use export::Export;
 pub use input::Progress;
 pub use query::{
     Filter, Frames, Input, ParseError, Pattern, Query, ReasonRule, StackOptions, SymbolOptions,
 };
 pub use render::Format;
-pub use view::{By, Outcome, ThreadSummary, View, Weight};
+pub use view::{By, Diff, Outcome, ThreadSummary, View, Weight};

@@ -104,6 +104,8 @@ pub struct StackOptions {
     pub no_estimate: bool,
     /// Tried in order, before the built-in rules.
     pub reason_rules: Vec<ReasonRule>,
+    /// Show a frame without a name as its module alone, which holds across builds.
+    pub(crate) hides_addresses: bool,
 }
 
 /// Where debug files are looked for. One is only ever used if its build id is the module's.

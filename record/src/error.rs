@@ -98,6 +98,14 @@ pub enum Error {
     /// The output cannot be written any further.
     #[error("cannot write the trace: {0}; what was written before can be analyzed")]
     Write(#[from] WriteError),
+    /// A `perf.data` cannot be converted.
+    #[error("cannot import {path}: {source}")]
+    Import {
+        /// Its path.
+        path: Text,
+        /// The cause.
+        source: crate::ImportError,
+    },
     /// The options cannot be followed.
     #[error("{0}")]
     Options(&'static str),

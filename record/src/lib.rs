@@ -3,7 +3,7 @@
 //! Data flows one way, and each stage has a module:
 //!
 //! ```text
-//! capture, probe -> order -> join -> unwind -> intern -> output
+//! capture and probe, or import -> order -> join -> unwind -> intern -> output
 //! ```
 //!
 //! ```no_run
@@ -25,6 +25,7 @@ mod capture;
 mod code;
 mod error;
 mod host;
+mod import;
 mod intern;
 mod join;
 mod options;
@@ -38,6 +39,7 @@ mod tracepoint;
 mod unwind;
 
 pub use error::Error;
+pub use import::ImportError;
 pub use options::{Counter, Options, Output, Target, Unwind};
 pub use session::{Ability, Control, Launched, Notice, Outcome, Totals, check, record};
 pub use size::{ByteSize, ParseSizeError};

@@ -21,6 +21,9 @@ pub enum Target {
     Cgroup(PathBuf),
     /// Every thread that the recorder can see, except its own.
     All,
+    /// What `perf record` wrote to this file; `-` is standard input. It needs no privilege, and
+    /// only the options about the output apply.
+    PerfData(PathBuf),
 }
 
 /// How user stacks are found.
@@ -166,7 +169,7 @@ impl Options {
             Target::Command => self.command.is_empty(),
             Target::Processes(pids) => pids.is_empty(),
             Target::Threads(tids) => tids.is_empty(),
-            Target::Cgroup(_) | Target::All => false,
+            Target::Cgroup(_) | Target::All | Target::PerfData(_) => false,
         };
         let ring_sizes = ByteSize(4 << 10)..=ByteSize(1 << 30);
         let problem = if nothing_named {
@@ -195,7 +198,7 @@ impl Options {
         Err(Error::Options(problem))
     }
 
-    pub(crate) fn check_output(&self) -> Result<(), Error> {
+    fn check_output(&self) -> Result<(), Error> {
         let problem = if self.max_size.is_some_and(|size| size < ByteSize(16 << 10)) {
             "--max-size must be at least 16K"
         } else if self

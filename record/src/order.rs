@@ -37,11 +37,15 @@ impl Input {
 #[derive(Default)]
 pub struct Sorter {
     waiting: Vec<Input>,
+    earliest: Option<Nanos>,
 }
 
 impl Sorter {
     pub fn extend(&mut self, inputs: impl IntoIterator<Item = Input>) {
-        self.waiting.extend(inputs);
+        let note = |input: &Input| {
+            self.earliest = Some(self.earliest.unwrap_or(Nanos::MAX).min(input.time()))
+        };
+        self.waiting.extend(inputs.into_iter().inspect(note));
     }
 
     /// How far it is safe to release when the rings have been read up to `complete_until`.
@@ -49,11 +53,16 @@ impl Sorter {
         complete_until - SLACK
     }
 
+    pub fn has_any_until(&self, horizon: Nanos) -> bool {
+        self.earliest.is_some_and(|earliest| earliest <= horizon)
+    }
+
     /// Releases everything up to `horizon`. Records of one time keep the order that they came in.
     pub fn release(&mut self, horizon: Nanos) -> impl Iterator<Item = Input> {
         // The stable sort merges the sorted runs that the rings deliver in near-linear time.
         self.waiting.sort_by_key(Input::sort_key);
         let count = self.waiting.partition_point(|input| input.time() <= horizon);
+        self.earliest = self.waiting.get(count).map(Input::time);
         self.waiting.drain(..count)
     }
 }

@@ -193,6 +193,15 @@ pub struct Registers {
     pub first_argument: Option<u64>,
 }
 
+impl Registers {
+    /// From the registers that the recorder asks for, in the kernel's order.
+    pub fn from_values(mut values: impl Iterator<Item = u64>) -> Option<Self> {
+        let (first_argument, fp) = (Some(values.next()?), Some(values.next()?));
+        let link = if cfg!(target_arch = "aarch64") { Some(values.next()?) } else { None };
+        Some(Self { first_argument, fp, link, sp: values.next()?, ip: values.next()? })
+    }
+}
+
 /// A thread as `/proc` showed it.
 #[derive(Debug)]
 pub struct Probed {

@@ -12,6 +12,9 @@ use tempfile::TempDir;
 use crate::process::wait_until;
 use crate::{Background, Folded, MS, Run, assert_near, binary, repository, words};
 
+/// Where `tests/install-tools` puts the programs that Debian does not have.
+const TOOLS: &str = "/opt/offtrace-tools/links";
+
 pub struct Lab {
     folder: TempDir,
     /// Held by a live test, which needs the CPUs to itself.
@@ -41,13 +44,7 @@ impl Lab {
         let capabilities = capabilities.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
         const CAP_SYS_ADMIN: u64 = 1 << 21;
         if capabilities.is_none_or(|mask| mask & CAP_SYS_ADMIN == 0) {
-            let test = std::thread::current().name().unwrap_or("a live test").to_owned();
-            assert!(
-                std::env::var_os("CI").is_none(),
-                "{test} needs root on Linux, and CI must not skip it"
-            );
-            // Not `eprintln!`, which the test runner would hide.
-            writeln!(std::io::stderr(), "SKIPPED {test}: it needs root on Linux").unwrap();
+            skip("root on Linux");
             return None;
         }
         let turn = File::open(binary("record")).unwrap();
@@ -76,8 +73,10 @@ impl Lab {
     pub fn command(&self, line: &str) -> Command {
         let words = words(line);
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let folders =
-            [binary(""), "/usr/sbin".into()].into_iter().chain(std::env::split_paths(&path));
+        let folders = [binary(""), TOOLS.into()]
+            .into_iter()
+            .chain(std::env::split_paths(&path))
+            .chain(["/usr/sbin".into()]);
         let is_local = words[0].starts_with("./");
         let mut command =
             Command::new(if is_local { self.path(&words[0]) } else { words[0].clone().into() });
@@ -121,6 +120,18 @@ impl Lab {
         Run::of(self.command(&line).arg(source)).ok();
     }
 
+    /// Copies a file of `tests/` here, under its own name.
+    pub fn take(&self, path: &str) {
+        let source = repository().join("tests").join(path);
+        fs::copy(&source, self.path(source.file_name().unwrap().to_str().unwrap())).unwrap();
+    }
+
+    /// For a test that needs another program. Without it the test is skipped, or fails under CI.
+    pub fn has(&self, program: &str) -> bool {
+        let is_there = self.shell(&format!("command -v {program}")).code == Some(0);
+        is_there || skip(&format!("{program}, which tests/install-tools installs"))
+    }
+
     /// Records a command into `offcpu.trace`.
     #[track_caller]
     pub fn record(&self, arguments: &str) -> Run {
@@ -158,4 +169,13 @@ impl Lab {
 fn stolen_time() -> u64 {
     let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
     stat.split_whitespace().nth(8).map_or(0, |ticks| ticks.parse::<u64>().unwrap() * 10 * MS)
+}
+
+/// Returns false.
+fn skip(need: &str) -> bool {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    assert!(std::env::var_os("CI").is_none(), "{test} needs {need}, and CI must not skip it");
+    // Not `eprintln!`, which the test runner would hide.
+    std::io::stderr().write_all(format!("SKIPPED {test}: it needs {need}\n").as_bytes()).unwrap();
+    false
 }

@@ -13,13 +13,19 @@ pub use checks::{Folded, MS, assert_near, assert_parts_add_up, number, row, rows
 pub use lab::Lab;
 pub use process::{Background, Run, wait_until, words};
 
-/// A [`Lab`] that can trace. Without the privilege the test ends here, or fails under CI.
+/// A [`Lab`] that can trace. Without the privilege, or a program that is named, the test ends here, or fails under CI.
 #[macro_export]
 macro_rules! live_lab {
     () => {
         match $crate::Lab::live() {
             Some(lab) => lab,
             None => return,
+        }
+    };
+    ($($program:literal),+) => {
+        match $crate::Lab::live() {
+            Some(lab) if $(lab.has($program))&&+ => lab,
+            _ => return,
         }
     };
 }

@@ -83,6 +83,11 @@ fn the_flight_recorder_writes_the_last_stretch_on_request_and_at_the_end() {
         assert!((1000 * MS..1500 * MS).contains(&duration), "{duration}");
         // The wait began long before, and its stack was carried along.
         assert_near(lab.folded(file).time("starve;read_nothing"), duration, 0.01);
+        assert!(
+            lab.json(&format!("top --by object --comm hang {file}"))[0]["object"]
+                .to_string()
+                .contains("pipe:[")
+        );
     }
     let both = lab.json("threads --strict offcpu.trace offcpu.trace.000001");
     assert_eq!(number(row(&both, "comm", "starved"), "waits"), 1);

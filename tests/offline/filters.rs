@@ -42,6 +42,25 @@ fn filters_on_waits_leave_the_four_parts_alone() {
 }
 
 #[test]
+fn segments_outside_the_window_are_skipped_to_no_effect() {
+    let lab = Lab::default();
+    lab.take_fixture("segments.trace", "offcpu.trace");
+    let (window, whole) = ("--from 270ms --until 330ms", lab.read("offcpu.trace"));
+    // `info` reads every event.
+    let (threads, info) =
+        (lab.json(&format!("threads {window} --strict")), lab.json(&format!("info {window}")));
+    for key in ["observed_ns", "on_cpu_ns", "blocked_ns", "runnable_ns"] {
+        assert_eq!(sum(&threads, key), number(&info, key), "{key}");
+    }
+    // A chunk that cannot be decoded shows whether it was.
+    let mut chunks = offtrace_tests::wire::split(&whole);
+    chunks[1].add_record(0x8123, b"");
+    lab.write("offcpu.trace", offtrace_tests::wire::join(&chunks));
+    assert_eq!(lab.json(&format!("threads {window} --strict")), threads);
+    lab.analyze("threads").exits(1);
+}
+
+#[test]
 fn ids_select_their_threads() {
     let lab = lab();
     let threads = lab.json("threads");

@@ -86,6 +86,37 @@ expect! {
         threads: "threads",
         info: "info --format json",
     }
+    running "running" {
+        folded_wall: "folded --weight wall -U",
+        top_on_cpu: "top --weight on-cpu --by function -n 8",
+        threads: "threads",
+        processes_window: "processes --from 0.2 --until 0.4 --format json",
+    }
+    nodejs "nodejs" {
+        folded: "folded -U --focus placeOrder --min 1ms",
+        summary: "",
+    }
+    python "python" {
+        folded: "folded -U --focus place_order --min 1ms",
+        summary: "",
+    }
+    dotnet "dotnet" {
+        folded: "folded -U --focus PlaceOrder --min 10ms",
+        summary: "",
+    }
+    jvm "jvm" {
+        folded: "folded -U --focus placeOrder --min 10ms",
+        summary: "",
+    }
+    linux_6_1 "linux-6.1" {
+        top_stacks: "top --min 20ms",
+    }
+    linux_6_12 "linux-6.12" {
+        top_stacks: "top --min 20ms",
+    }
+    linux_6_12_arm64 "linux-6.12-arm64" {
+        top_stacks: "top --min 20ms",
+    }
     hostile "hostile" {
         folded: "folded -U",
         threads: "threads --format csv",

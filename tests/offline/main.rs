@@ -2,6 +2,10 @@
 
 mod bad_input;
 mod damage;
+mod diff;
+mod exports;
 mod filters;
 mod hostile_text;
+mod many;
 mod properties;
+mod report;

@@ -63,7 +63,7 @@ impl Longest {
 
 impl Collector for Longest {
     fn needs(&self) -> Needs {
-        Needs { objects: true, ..Needs::default() }
+        Needs { objects: true, wakers: true, ..Needs::default() }
     }
 
     fn collect(&mut self, analysis: &Analysis, findings: &[Finding]) -> Result<(), Error> {

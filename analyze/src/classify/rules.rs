@@ -83,7 +83,7 @@ pub const RULES: &[Rule] = &[
         r"JVM_WaitForReferencePendingList|signal_thread_entry|G1ServiceThread::\w*(wait|sleep)\w*",
         r"\w+Thread::\w+_thread_entry > Monitor::wait\w*|G1ConcurrentMarkThread::wait_for_next_cycle",
         r"(WorkerThread::run|GangWorker::loop|G1ConcurrentRefineThread::run_service) > \w*Semaphore::wait",
-        r"G1ConcurrentMarkThread::run_service > Monitor::wait\w*|AttachListener::dequeue",
+        r"G1ConcurrentMarkThread::run_service > Monitor::wait\w*|NMethodSweeper::sweeper_loop",
         // .NET
         r".*LowLevelLifoSemaphore::Wait.*|FinalizerThread::WaitForFinalizerEvent",
         // Node.js and libuv
@@ -99,6 +99,8 @@ pub const RULES: &[Rule] = &[
         r"aeMain > (\S+ > ){0,2}_*epoll_p?wait|bioProcessBackgroundJobs > _*pthread_cond_wait",
         r"\w+::block_until_new_connection|background_thread_sleep",
     ]),
+
+    both(R::IDLE, &[r"\w*accept\w*"], &["AttachListener::dequeue"]),
 
     both(R::LOCK, FUTEX_OR_NAMELESS, &[
         r"_*(GI_+)?lll_lock_wait\w*|_*pthread_(mutex|rwlock)_\w*lock\w*|__pthread_mutex_cond_lock",

@@ -26,12 +26,14 @@ impl Classifier {
     pub fn telling_frames(&self, stacks: &Stacks, stack: StackIx) -> Vec<Rc<str>> {
         let (whole, verdict) = (stacks.get(stack), self.verdict(stacks, stack));
         let mut user: Vec<(&Function, bool)> = Vec::new();
+        // Beside named JIT code, all native code is the runtime's.
+        let is_managed = stacks.has_jit_names(stack);
         for &place in &whole.user {
-            let is_libc = stacks.is_in_c_library(place);
+            let is_foreign = stacks.is_in_c_library(place) || is_managed && !stacks.is_jit(place);
             user.extend(stacks.functions(place).iter().map(|function| {
                 let is_standard =
                     STANDARD_LIBRARIES.iter().any(|head| function.name.starts_with(head));
-                (function, !is_libc && !is_standard && &*function.name != "_start")
+                (function, !is_foreign && !is_standard && &*function.name != "_start")
             }));
         }
         // Below the frame that decided the reason there is only the machinery of waiting.
@@ -46,8 +48,8 @@ impl Classifier {
             .collect();
         // In a stripped program, an address is all that tells its call sites apart.
         frames.extend(callers.last().filter(|_| frames.is_empty()).map(|(of, _)| *of));
-        let entry =
-            library.iter().map(|(of, _)| *of).find(|of| of.is_named).filter(|_| own_end > 0);
+        let mut named = library.iter().map(|(of, _)| *of).filter(|of| of.is_named && own_end > 0);
+        let entry = if is_managed { named.next_back() } else { named.next() };
         frames.extend(entry);
 
         let kernel = stacks.trim_kernel(&whole.kernel, false);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use flate2::read::MultiGzDecoder;
 use indexmap::IndexSet;
-use offtrace_format::{Item, ReadError, Reader, RecordingId, Text};
+use offtrace_format::{Item, Nanos, ReadError, Reader, RecordingId, Text};
 
 use super::progress::{Counted, Progress};
 use crate::error::path_text;
@@ -91,6 +91,11 @@ impl Trace {
             Some(item) => Ok(Some(item)),
             None => self.read(self.progress.clone()),
         }
+    }
+
+    pub fn skip_to(&mut self, time: Nanos) -> Result<(), Error> {
+        let result = self.reader.as_mut().map_or(Ok(()), |reader| reader.skip_to(time));
+        result.map_err(|source| Error::Read { path: self.name.clone(), source })
     }
 
     pub fn offset(&self) -> u64 {

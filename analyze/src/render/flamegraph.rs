@@ -10,7 +10,7 @@ use regex::{Captures, Regex};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::folded;
-use super::page::grouped;
+use super::page::counted;
 use crate::symbolize::{Label, LabelKind};
 use crate::view::Line;
 
@@ -36,30 +36,43 @@ pub enum Side {
 pub fn write(lines: &[Line], heading: &Heading, out: &mut dyn Write) -> io::Result<()> {
     let mut palette = PaletteMap::default();
     palette.insert("", Color { r: 200, g: 205, b: 215 });
-    let mut sums = FxHashMap::<String, u64>::default();
-    for line in lines {
-        let frames = line.sided_labels().map(|(label, side)| {
-            let name = annotated(label, side);
-            if palette.get(&name).is_none() {
-                palette.insert(&name, colour(label, side));
-            }
-            name
-        });
-        let sum = sums.entry(frames.collect::<Vec<_>>().join(";")).or_default();
-        *sum = sum.saturating_add(line.weight);
+    for (label, side) in lines.iter().flat_map(Line::sided_labels) {
+        palette.insert(annotated(label, side), colour(label, side));
     }
-    let total = sums.values().try_fold(0_u64, |total, &sum| total.checked_add(sum));
-    total.ok_or_else(|| io::Error::other("the waits add up to centuries; narrow the filters"))?;
-    let lines: Vec<String> = sums.iter().map(|(stack, sum)| format!("{stack} {sum}")).collect();
-    let svg = draw(&lines, heading, Some(&mut palette))?;
-    let human = |number: u64| match heading.counts {
-        true => format!("{} waits", grouped(number)),
-        false => Nanos(number).to_string(),
-    };
-    out.write_all(retitle(&svg, |weight, rest| format!("({}{rest}", human(weight)))?.as_bytes())
+    out.write_all(draw(&merge([lines])?, heading, Some(&mut palette))?.as_bytes())
 }
 
-pub fn draw(
+/// From the earlier lines to the later ones. Nanoseconds are drawn unscaled, because inferno's
+/// differential percentages are wrong under any factor.
+pub fn write_difference(
+    [before, after]: &[Vec<Line>; 2],
+    heading: &Heading,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    out.write_all(draw(&merge([before, after])?, heading, None)?.as_bytes())
+}
+
+/// inferno's input: each stack once, with its weight in each profile.
+fn merge<const N: usize>(profiles: [&[Line]; N]) -> io::Result<Vec<String>> {
+    let mut sums = FxHashMap::<String, [u64; N]>::default();
+    for (position, lines) in profiles.into_iter().enumerate() {
+        let total =
+            lines.iter().try_fold(0_i64, |total, line| total.checked_add_unsigned(line.weight));
+        total
+            .ok_or_else(|| io::Error::other("the waits add up to centuries; narrow the filters"))?;
+        for line in lines {
+            let frames: Vec<_> =
+                line.sided_labels().map(|(label, side)| annotated(label, side)).collect();
+            sums.entry(frames.join(";")).or_insert([0; N])[position] += line.weight;
+        }
+    }
+    Ok(sums
+        .iter()
+        .map(|(stack, sums)| format!("{stack} {}", sums.map(|sum| sum.to_string()).join(" ")))
+        .collect())
+}
+
+fn draw(
     lines: &[String],
     heading: &Heading,
     palette: Option<&mut PaletteMap>,
@@ -74,23 +87,24 @@ pub fn draw(
     options.deterministic = true;
     let mut svg = Vec::new();
     from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
-    String::from_utf8(svg).map_err(io::Error::other)
+    retitle(&String::from_utf8_lossy(&svg), heading.counts)
 }
 
-/// Rewrites the end of each tooltip, from its weight on. No name can hold the closing tag.
-pub fn retitle(svg: &str, rewrite: impl Fn(u64, &str) -> String) -> io::Result<String> {
+/// Puts the weight in each tooltip into human units. No name can hold the closing tag.
+fn retitle(svg: &str, counts: bool) -> io::Result<String> {
     let pattern = format!(r"\(([0-9,]+) {UNIT_MARK}(, [^()<]*\))</title>");
     let tooltip = Regex::new(&pattern).map_err(io::Error::other)?;
     let replace = |found: &Captures| {
         let weight = found[1].replace(',', "").parse().unwrap_or(0);
-        format!("{}</title>", rewrite(weight, &found[2]))
+        let amount = if counts { counted(weight, "wait") } else { Nanos(weight).to_string() };
+        format!("({amount}{}</title>", &found[2])
     };
     Ok(tooltip.replace_all(svg, replace).into_owned())
 }
 
 /// inferno hides one suffix like these. With one on every name, none is cut from a name itself,
 /// and running frames are kept apart from waiting ones.
-pub fn annotated(label: &Label, side: Side) -> String {
+fn annotated(label: &Label, side: Side) -> String {
     let suffix = match (label.kind, side) {
         (LabelKind::Thread, Side::Waiting | Side::Running) => 'w',
         (_, Side::Running) => 'i',

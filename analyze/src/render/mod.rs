@@ -3,13 +3,15 @@
 mod csv;
 pub mod flamegraph;
 pub mod folded;
+pub mod html;
 mod json;
+pub mod markup;
 mod page;
 mod text;
 
 use std::io::{self, Write};
 
-pub use page::{Block, Cell, Page, TableOf, counted, grouped, percent, share};
+pub use page::{Block, Cell, Page, TableOf, counted, grouped, percent, share, shortened};
 
 /// How a table is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

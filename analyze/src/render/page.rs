@@ -189,3 +189,10 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     };
     format!("{} {noun}{ending}", grouped(count))
 }
+
+pub fn shortened(text: &str, max_characters: usize) -> String {
+    match text.char_indices().nth(max_characters) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}

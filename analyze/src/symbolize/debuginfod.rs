@@ -145,6 +145,10 @@ fn request(
     address: &str,
     blocks: &SyncSender<Result<Vec<u8>, ureq::Error>>,
 ) -> Result<(), ureq::Error> {
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange; the build id is checked anyway"
+    )]
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
         .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());

@@ -57,7 +57,7 @@ impl Finder {
         if build_id.len() < 2 {
             return None;
         }
-        let hex: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+        let hex = super::hex(build_id);
         let inspect =
             |path: &Path| Candidate::inspect(path).filter(|file| file.build_id == build_id);
         let system = self.root.join(SYSTEM_DEBUG_FOLDER);

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::rc::Rc;
 
-use offtrace_format::{Module, ModuleKind, Text};
+use offtrace_format::{Module, Text};
 
 use super::Place;
 use super::debug_file::{DebugFile, SourceFrame};
@@ -17,7 +17,6 @@ pub struct Function {
     /// What is shown: the name, with the offset or line if they were asked for.
     pub label: Rc<str>,
     pub is_named: bool,
-    pub is_inlined: bool,
     /// The source file and line.
     pub source: Option<(Rc<str>, u32)>,
 }
@@ -48,11 +47,10 @@ pub fn resolve(
     let distance = distance.and_then(|(start, _)| place.offset.checked_sub(*start));
     let outer = match symbol.map(|(_, name)| name).or(outer.name) {
         Some(name) => named(&name, distance, outer.source, options),
-        None => unnamed(module.map(|(module, _)| module), place.offset),
+        None => unnamed(module.map(|(module, _)| module), place.offset, options),
     };
-    let inlined = frames.filter_map(|SourceFrame { name, source }| {
-        Some(Function { is_inlined: true, ..named(&name?, None, source, options) })
-    });
+    let inlined = frames
+        .filter_map(|SourceFrame { name, source }| Some(named(&name?, None, source, options)));
     [outer].into_iter().chain(inlined).collect()
 }
 
@@ -73,18 +71,20 @@ fn named(
         let _ = write!(addition, " ({}:{line})", file_name(file));
     }
     let label = if addition.is_empty() { name.clone() } else { format!("{name}{addition}").into() };
-    Function { name, label, is_named: true, is_inlined: false, source }
+    Function { name, label, is_named: true, source }
 }
 
-fn unnamed(module: Option<&Module>, offset: u64) -> Function {
-    let name: Rc<str> = match module {
-        Some(module) if module.kind == ModuleKind::Anonymous => {
-            format!("{}+{offset:#x}", module.path.to_utf8()).into()
-        }
-        Some(module) => format!("{}+{offset:#x}", file_name(&module.path.to_utf8())).into(),
-        None => "[unknown]".into(),
+fn unnamed(module: Option<&Module>, offset: u64, options: &StackOptions) -> Function {
+    let path = module.map_or("[unknown]".to_owned(), |module| module.path.to_utf8());
+    let file = file_name(&path);
+    let name: Rc<str> =
+        if module.is_some() { format!("{file}+{offset:#x}").into() } else { file.into() };
+    let label = if options.hides_addresses {
+        format!("[{}]", file.trim_matches(['[', ']'])).into()
+    } else {
+        name.clone()
     };
-    Function { label: name.clone(), name, is_named: false, is_inlined: false, source: None }
+    Function { name, label, is_named: false, source: None }
 }
 
 pub fn file_name(path: &str) -> &str {

@@ -209,3 +209,7 @@ fn insert<T: std::hash::Hash + Eq>(
     *total_bytes += if is_new { bytes } else { 0 };
     position
 }
+
+pub fn hex(build_id: &[u8]) -> String {
+    build_id.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -41,7 +41,13 @@ impl Stacks {
         let mut labels = Vec::with_capacity(user.len() + kernel.len() + 2);
         if self.options.frames != Frames::Kernel {
             labels.extend(self.is_truncated(stack).then(|| Label::marker("[truncated]")));
-            user.iter().for_each(|&place| self.push(place, self.user_kind(place), &mut labels));
+            user.iter().for_each(|&place| {
+                self.push(
+                    place,
+                    if self.is_jit(place) { LabelKind::Jit } else { LabelKind::User },
+                    &mut labels,
+                )
+            });
         }
         if self.options.frames != Frames::User {
             kernel.iter().for_each(|&place| self.push(place, LabelKind::Kernel, &mut labels));
@@ -94,6 +100,16 @@ impl Stacks {
         Some(file_name(&self.module(self.place(place).module?).path.to_utf8()).to_owned())
     }
 
+    pub fn is_jit(&self, place: PlaceIx) -> bool {
+        self.place(place)
+            .module
+            .is_some_and(|module| self.module(module).kind == ModuleKind::Anonymous)
+    }
+
+    pub fn has_jit_names(&self, stack: StackIx) -> bool {
+        self.get(stack).user.iter().any(|&place| self.is_jit(place) && self.is_named(place))
+    }
+
     pub fn is_in_c_library(&self, place: PlaceIx) -> bool {
         self.module_name(place).is_some_and(|name| trim::is_c_library(&name))
     }
@@ -127,13 +143,6 @@ impl Stacks {
         let count = user.iter().enumerate().take_while(is_startup).count();
         // A thread that waits in `clone` itself keeps that frame.
         &user[count.min(user.len().saturating_sub(1))..]
-    }
-
-    fn user_kind(&self, place: PlaceIx) -> LabelKind {
-        match self.place(place).module.map(|module| self.module(module).kind) {
-            Some(ModuleKind::Anonymous) => LabelKind::Jit,
-            _ => LabelKind::User,
-        }
     }
 
     fn push(&self, place: PlaceIx, kind: LabelKind, labels: &mut Vec<Label>) {

@@ -8,9 +8,10 @@ mod recording;
 mod roster;
 mod tally;
 
-use offtrace_format::{Chunk, Header, Nanos};
+use offtrace_format::{Chunk, Header};
 
 use crate::index::StackIx;
+use crate::input::Window;
 pub use census::{Census, Outsider, Parts, Process, Recording, Sleeps, Thread};
 pub use descriptors::DescriptorNamer;
 pub use finding::{Cause, Detail, Finding, Object, Party, Span, Wait, Wake};
@@ -28,19 +29,15 @@ pub struct Output {
 
 /// Follows the recordings of all inputs, one after the other.
 pub struct Timeline {
-    /// The time filters, counted from the first recording's start.
-    window: Span,
-    /// The wall clock at that start.
-    origin_unix: Option<Nanos>,
+    window: Window,
     replay: Option<Replay>,
     /// The segment under way was read before, from another file.
     is_repeat: bool,
 }
 
 impl Timeline {
-    pub fn new(from: Option<Nanos>, until: Option<Nanos>) -> Self {
-        let window = Span { start: from.unwrap_or_default(), end: until.unwrap_or(Nanos::MAX) };
-        Self { window, origin_unix: None, replay: None, is_repeat: false }
+    pub fn new(window: Window) -> Self {
+        Self { window, replay: None, is_repeat: false }
     }
 
     /// `stacks` translates the segment's stack ids.
@@ -69,20 +66,9 @@ impl Timeline {
             }
             _ => {
                 self.finish(out);
-                let window = self.window_for(header);
-                self.replay = Some(Replay::new(header, window, out));
+                let (start, end) = self.window.of(header);
+                self.replay = Some(Replay::new(header, Span { start, end }, out));
             }
-        }
-    }
-
-    /// Monotonic clocks differ between hosts and boots, so later recordings go by the wall clock.
-    fn window_for(&mut self, header: &Header) -> Span {
-        let origin_unix = *self.origin_unix.get_or_insert(header.start_unix);
-        let on_own_clock = |offset| origin_unix + offset + header.start - header.start_unix;
-        let Span { start, end } = self.window;
-        Span {
-            start: if start == Nanos::ZERO { start } else { on_own_clock(start) },
-            end: if end == Nanos::MAX { end } else { on_own_clock(end) },
         }
     }
 }

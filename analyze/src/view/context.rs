@@ -8,7 +8,7 @@ use crate::Error;
 use crate::analysis::Analysis;
 use crate::classify::ReasonIx;
 use crate::index::{StackIx, ThreadIx};
-use crate::render::{counted, percent};
+use crate::render::{counted, percent, shortened};
 use crate::timeline::{Object, Party};
 
 const MAX_NAMES_LISTED: usize = 8;
@@ -119,21 +119,43 @@ impl Analysis {
         party: (Party, Option<StackIx>),
         reason: ReasonIx,
     ) -> (String, Option<u32>) {
-        match party.0 {
-            Party::Thread(at) => {
-                let thread = &self.census.threads[at];
-                (thread.comm.to_utf8(), Some(thread.tid.0))
-            }
-            Party::Outsider(at) => {
-                let outsider = self.census.outsider(at);
-                let comm = Some(outsider.comm.to_utf8()).filter(|comm| !comm.is_empty());
-                (comm.unwrap_or_else(|| "[unknown thread]".into()), Some(outsider.tid.0))
-            }
-            Party::Invisible => ("[outside the PID namespace]".into(), None),
+        let name = match party.0 {
+            Party::Thread(at) => self.census.threads[at].comm.to_utf8(),
+            Party::Outsider(at) => match self.census.outsider(at).comm.to_utf8() {
+                comm if comm.is_empty() => "[unknown thread]".into(),
+                comm => comm,
+            },
+            Party::Invisible => "[outside the PID namespace]".into(),
             Party::HardInterrupt | Party::SoftInterrupt => {
-                (self.classifier.interrupt(&self.stacks, party, reason).label().into(), None)
+                self.classifier.interrupt(&self.stacks, party, reason).label().into()
             }
+        };
+        (name, self.party_tid(party.0))
+    }
+
+    pub fn party_tid(&self, party: Party) -> Option<u32> {
+        match party {
+            Party::Thread(at) => Some(self.census.threads[at].tid.0),
+            Party::Outsider(at) => Some(self.census.outsider(at).tid.0),
+            _ => None,
         }
+    }
+
+    /// A waker's name in a second pass, with the last name that the first pass learned.
+    pub fn last_name(
+        &self,
+        known: &Self,
+        party: (Party, Option<StackIx>),
+        reason: ReasonIx,
+    ) -> String {
+        let thread =
+            if let Party::Thread(at) = party.0 { known.census.threads.get(at) } else { None };
+        thread.map_or_else(|| self.party(party, reason).0, |thread| thread.comm.to_utf8())
+    }
+
+    /// A second pass over a trace that is still being written can meet threads that this has not.
+    pub fn is_selected(&self, thread: ThreadIx) -> bool {
+        self.census.threads.get(thread).is_some_and(|thread| thread.is_selected)
     }
 
     pub fn object_name(&self, object: Object) -> String {
@@ -154,11 +176,4 @@ pub fn wall_clock(unix: Nanos, digits: usize) -> String {
 /// An offset into the recording, exact enough to be given to `--from`.
 pub fn offset_text(offset: Nanos) -> String {
     format!("{}.{:06}s", offset.0 / 1_000_000_000, offset.0 % 1_000_000_000 / 1000)
-}
-
-pub fn shortened(text: &str, max_characters: usize) -> String {
-    match text.char_indices().nth(max_characters) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
-    }
 }

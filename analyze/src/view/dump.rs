@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Outcome;
 use crate::analysis::check_dictionary;
-use crate::input::{Files, Piece, Pieces};
+use crate::input::{Files, Piece, Pieces, Window};
 use crate::symbolize::Stacks;
 use crate::{Error, Filter, Query};
 
@@ -30,7 +30,7 @@ pub fn write(query: &Query, out: &mut dyn Write) -> Result<Outcome, Error> {
     let (origin, pids, any_shown, any_lost) = Default::default();
     let mut dump = Dump { filter: &query.filter, stacks, origin, pids, any_shown, any_lost };
     let mut files = Files::default();
-    for piece in Pieces::read(&query.inputs, &query.progress)? {
+    for piece in Pieces::read(&query.inputs, Window::default(), &query.progress)? {
         let piece = piece?;
         if let Piece::Damage { damage, .. } = &piece {
             writeln!(

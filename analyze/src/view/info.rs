@@ -49,7 +49,8 @@ const ADVICE: &[(&str, &str)] = &[
 ];
 
 pub fn run(query: &Query) -> Result<(Vec<Block>, Outcome), Error> {
-    let mut profile = Profile::new(Grouping::Recording, Needs::default());
+    let mut profile =
+        Profile::new(Grouping::Recording, Needs { every_event: true, ..Needs::default() });
     let analysis = Analysis::run(query, &mut [&mut profile])?;
     let quality = Quality::of(&analysis, &profile);
     let page = vec![
@@ -139,9 +140,6 @@ fn modules(analysis: &Analysis, quality: &Quality) -> Block {
     let times = |module| quality.modules.get(&module).copied().unwrap_or_default();
     let mut rows: Vec<(ModuleIx, &Module)> = analysis.stacks.modules().collect();
     rows.sort_by_key(|&(at, _)| Reverse((times(at).1, times(at).0)));
-    let build_id = |module: &Module| {
-        module.build_id.iter().map(|byte| format!("{byte:02x}")).collect::<String>()
-    };
     let debug_file = |at| analysis.stacks.debug_file(at).filter(|found| found.file.has_dwarf);
     let advice = |&(at, module): &(ModuleIx, &Module)| match module.kind {
         _ if times(at).1 == Nanos::ZERO => String::new(),
@@ -162,7 +160,7 @@ fn modules(analysis: &Analysis, quality: &Quality) -> Block {
         .data("unnamed_ns", |&(at, _)| times(at).1)
         .column("path", "module", |(_, module)| &module.path)
         .column("build_id", "build id", |(_, module)| {
-            Some(build_id(module)).filter(|id| !id.is_empty())
+            Some(crate::symbolize::hex(&module.build_id)).filter(|id| !id.is_empty())
         })
         .data("debug_file", |&(at, _)| Some(debug_file(at)?.file.path.display().to_string()))
         .shown("DWARF", |&(at, _)| debug_file(at).is_some())

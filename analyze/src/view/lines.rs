@@ -2,11 +2,15 @@
 
 use std::rc::Rc;
 
+use offtrace_format::State;
+
 use crate::aggregate::{Entry, Profile};
 use crate::analysis::Analysis;
-use crate::estimate::Activity;
-use crate::index::ThreadIx;
+use crate::classify::ReasonIx;
+use crate::estimate::{Activity, Kind, Sum};
+use crate::index::{StackIx, ThreadIx};
 use crate::render::flamegraph::Side;
+use crate::render::folded;
 use crate::symbolize::{Label, LabelKind};
 use crate::timeline::{Cause, Party};
 
@@ -36,6 +40,10 @@ impl Weight {
         }
     }
 
+    pub(crate) fn of(self, sum: Sum) -> u64 {
+        if self == Self::Count { sum.count } else { sum.time.0 }
+    }
+
     pub(crate) fn noun(self) -> &'static str {
         match self {
             Self::OffCpu => "off-CPU time",
@@ -54,6 +62,12 @@ pub struct Line {
     /// `--`, the waker's stack from the leaf to the root, and its name.
     pub waker: Vec<Label>,
     pub is_running: bool,
+    /// What the labels were made from. Time on the run queue has the state `R`.
+    pub activity: Activity,
+    pub stack: Option<StackIx>,
+    pub state: State,
+    /// A wait that has two lines counts in the first.
+    pub waits: u64,
     /// Nanoseconds, or a count.
     pub weight: u64,
 }
@@ -82,18 +96,50 @@ impl Analysis {
             };
             let mut labels = vec![thread_label(self.census.threads[thread].comm.to_utf8())];
             labels.extend(self.frames(&entry));
-            let is_running = kind.activity == Activity::Running;
+            let Kind { activity, stack, state, .. } = kind;
+            let is_running = activity == Activity::Running;
+            let waits = if is_running { 0 } else { sums.whole.count };
+            let mut line = Line {
+                thread,
+                labels,
+                waker: Vec::new(),
+                is_running,
+                activity,
+                stack,
+                state,
+                waits,
+                weight: own,
+            };
             if queued > 0 {
-                let labels = labels.iter().cloned().chain([Label::marker(RUN_QUEUE)]).collect();
-                lines.push(Line { thread, labels, waker: Vec::new(), is_running, weight: queued });
+                let waits = if own > 0 { 0 } else { waits };
+                let mut second =
+                    Line { state: State::RUNNABLE, waits, weight: queued, ..line.clone() };
+                second.labels.push(Label::marker(RUN_QUEUE));
+                lines.push(second);
             }
-            if own > 0 {
-                let has_waker = wakers && kind.activity == Activity::Waiting(Cause::Slept);
-                let waker = if has_waker { self.waker_labels(&entry) } else { Vec::new() };
-                lines.push(Line { thread, labels, waker, is_running, weight: own });
+            if wakers && activity == Activity::Waiting(Cause::Slept) {
+                line.waker = self.waker_labels(&entry);
             }
+            lines.extend((own > 0).then_some(line));
         }
         lines
+    }
+
+    pub fn reason_of_line(&self, line: &Line) -> Option<ReasonIx> {
+        let reason = || {
+            if line.state == State::RUNNABLE {
+                ReasonIx::CPU
+            } else {
+                self.reason(line.stack, line.state)
+            }
+        };
+        matches!(line.activity, Activity::Waiting(_)).then(reason)
+    }
+
+    /// A stack as one text, from the root to the leaf.
+    pub fn joined(&self, activity: Activity, stack: Option<StackIx>, separator: &str) -> String {
+        let labels = self.frames_of(activity, stack);
+        labels.iter().map(|label| folded::frame(&label.text)).collect::<Vec<_>>().join(separator)
     }
 
     /// An entry's stack, with the leaf that says what stands in for one or follows it.
@@ -101,11 +147,7 @@ impl Analysis {
         self.frames_of(entry.kind.activity, entry.kind.stack)
     }
 
-    pub fn frames_of(
-        &self,
-        activity: Activity,
-        stack: Option<crate::index::StackIx>,
-    ) -> Vec<Label> {
+    pub fn frames_of(&self, activity: Activity, stack: Option<StackIx>) -> Vec<Label> {
         let labels = stack.map(|stack| self.stacks.labels(stack, activity == Activity::Running));
         let leaf = match (activity, &labels) {
             (Activity::Waiting(Cause::Preempted), _) => Some("[preempted]"),

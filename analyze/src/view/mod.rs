@@ -1,12 +1,14 @@
 //! The views: each runs the analysis with its collectors, and says what they found.
 
 mod context;
+mod diff;
 mod dump;
 mod histogram;
 mod info;
 mod lines;
 mod longest;
 mod processes;
+mod report;
 mod stacks;
 mod summary;
 mod threads;
@@ -17,9 +19,11 @@ mod why;
 use std::io::Write;
 
 use crate::render::{self, Block};
-use crate::{Error, Format, Query};
+use crate::{Error, Export, Format, Query};
+pub use diff::Diff;
 pub use lines::{Line, Weight};
-pub use threads::ThreadSummary;
+pub use stacks::weighted_lines;
+pub use threads::{ThreadSummary, analyze as analyze_threads};
 pub use top::By;
 
 /// One way to look at a trace. Each is a subcommand of `analyze`.
@@ -39,6 +43,9 @@ enum Kind {
     Why(Format),
     Info(Format),
     Dump,
+    Report(Weight),
+    Diff(Diff),
+    Export(Export),
 }
 
 impl View {
@@ -96,6 +103,21 @@ impl View {
     pub fn dump() -> Self {
         Self(Kind::Dump)
     }
+
+    /// One HTML page that needs no network. `weight` is that of its flame graph and top tables.
+    pub fn report(weight: Weight) -> Self {
+        Self(Kind::Report(weight))
+    }
+
+    /// What has changed since earlier inputs.
+    pub fn diff(diff: Diff) -> Self {
+        Self(Kind::Diff(diff))
+    }
+
+    /// A file for another program.
+    pub fn export(export: Export) -> Self {
+        Self(Kind::Export(export))
+    }
 }
 
 /// What there is to say beside the result.
@@ -106,6 +128,8 @@ pub struct Outcome {
     pub warnings: Vec<String>,
     /// No time was lost, and no input is cut or damaged.
     pub is_whole: bool,
+    /// The total grew by more than [`Diff::threshold_percent`].
+    pub is_above_threshold: bool,
 }
 
 impl Query {
@@ -117,6 +141,9 @@ impl Query {
                 return stacks::flamegraph(self, weight, wakers, out);
             }
             Kind::Dump => return dump::write(self, out),
+            Kind::Report(weight) => return report::write(self, weight, out),
+            Kind::Diff(ref diff) => return diff::write(self, diff, out),
+            Kind::Export(ref export) => return crate::export::write(self, export, out),
             Kind::Summary => with(Format::Table, summary::run(self)?),
             Kind::Top { by, weight, limit, format } => {
                 with(format, top::run(self, by, weight, limit)?)

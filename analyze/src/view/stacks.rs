@@ -18,7 +18,7 @@ pub fn folded(
     wakers: bool,
     out: &mut dyn Write,
 ) -> Result<Outcome, Error> {
-    let (_, lines, outcome) = run(query, weight, wakers)?;
+    let (_, lines, outcome) = weighted_lines(query, Grouping::Recording, weight, wakers)?;
     let unit = if weight == Weight::Count { 1 } else { NANOS_PER_MICROSECOND };
     render::folded::write(&lines, unit, out)?;
     Ok(outcome)
@@ -30,7 +30,7 @@ pub fn flamegraph(
     wakers: bool,
     out: &mut dyn Write,
 ) -> Result<Outcome, Error> {
-    let (analysis, lines, outcome) = run(query, weight, wakers)?;
+    let (analysis, lines, outcome) = weighted_lines(query, Grouping::Recording, weight, wakers)?;
     if lines.is_empty() {
         return Err(Error::NotRecorded(
             "the trace has no such time to draw; `analyze threads` shows what it has",
@@ -53,12 +53,13 @@ pub fn flamegraph(
     Ok(outcome)
 }
 
-fn run(
+pub fn weighted_lines(
     query: &Query,
+    grouping: Grouping,
     weight: Weight,
     wakers: bool,
 ) -> Result<(Analysis, Vec<Line>, Outcome), Error> {
-    let mut profile = Profile::new(Grouping::Recording, Needs { wakers, ..Needs::default() });
+    let mut profile = Profile::new(grouping, Needs { wakers, ..Needs::default() });
     let analysis = Analysis::run(query, &mut [&mut profile])?;
     let lines = analysis.lines(&profile, weight, wakers);
     analysis.require_match(!lines.is_empty())?;

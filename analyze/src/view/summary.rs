@@ -20,6 +20,7 @@ use crate::timeline::{Cause, Wait};
 use crate::{Error, Query};
 
 const MAX_STACKS: usize = 5;
+const MAX_BUSY_STACKS: usize = 3;
 const MAX_HEADS: usize = 3;
 /// Smaller reasons and stacks are not worth a line.
 const MIN_SHARE: f64 = 0.001;
@@ -28,7 +29,6 @@ pub struct Summary {
     pub profile: Profile,
     pub why: Why,
     longest: Longest,
-    /// Of the waits that a program does not choose.
     longest_stall: Longest,
 }
 
@@ -57,10 +57,6 @@ pub fn run(query: &Query) -> Result<(Vec<Block>, Outcome), Error> {
 
 impl Summary {
     pub fn new() -> Self {
-        let is_stall = |reason| {
-            use ReasonIx as R;
-            matches!(reason, R::LOCK | R::DISK | R::PAGE_FAULT | R::MEMORY | R::STOPPED | R::CPU)
-        };
         Self {
             profile: Profile::new(Grouping::Thread, Needs::default()),
             why: Why::default(),
@@ -157,17 +153,27 @@ impl Summary {
         let site = |((comm, shape), (sum, threads))| Site { comm, shape, sum, threads };
         let mut sites: Vec<Site> = sites.into_iter().map(site).collect();
         sites.sort_by_key(|site| Reverse(site.sum.time));
-        // A crowd of parked threads must not push out the place where the work waits.
-        let busy = sites.iter().position(Site::is_recurrent);
-        let mut rank = 0..;
-        sites.retain(|site| {
-            let rank = rank.next();
-            let room = if busy >= Some(MAX_STACKS) { MAX_STACKS - 1 } else { MAX_STACKS };
-            site.sum.time > Nanos::ZERO
-                && (rank == busy
-                    || rank < Some(room) && share(site.sum.time, observed) >= MIN_SHARE)
-        });
+        sites.retain(|site| site.sum.time > Nanos::ZERO);
+        // Threads that are parked must not push out the places where the work waits.
+        let is_notable = |site: &Site| share(site.sum.time, observed) >= MIN_SHARE;
+        let busy = (0..sites.len()).filter(|&rank| sites[rank].is_recurrent());
+        let mut chosen: Vec<usize> = busy
+            .enumerate()
+            .filter(|&(nth, rank)| nth == 0 || is_notable(&sites[rank]))
+            .map(|(_, rank)| rank)
+            .take(MAX_BUSY_STACKS)
+            .collect();
+        let others: Vec<usize> = (0..sites.len())
+            .filter(|rank| !chosen.contains(rank) && is_notable(&sites[*rank]))
+            .take(MAX_STACKS - chosen.len())
+            .collect();
+        chosen.extend(others);
         sites
+            .into_iter()
+            .enumerate()
+            .filter(|(rank, _)| chosen.contains(rank))
+            .map(|(_, site)| site)
+            .collect()
     }
 
     /// The heads behind the largest site, and behind the largest that is not one long wait.
@@ -179,8 +185,13 @@ impl Summary {
             sites.iter().enumerate().filter(|&(rank, _)| rank == 0 || Some(rank) == busy)
         {
             // What ends such a wait is the shutdown, which explains nothing.
-            if busy.is_some() && !site.is_recurrent() && site.threads.len() > 1 {
-                let note = "is one long wait for each of its threads: they are parked, or hung.";
+            if busy.is_some()
+                && !site.is_recurrent()
+                && !is_stall(site.shape.reason)
+                && site.share_of_threads(analysis) > 0.9
+            {
+                let note =
+                    "is a few long waits that fill its threads' lives: they are parked, or hung.";
                 page.push(Block::Note(format!("#{} {note}", rank + 1)));
                 continue;
             }
@@ -211,14 +222,24 @@ impl Summary {
 impl Site<'_> {
     /// Its threads come back to it, and are not just parked there.
     fn is_recurrent(&self) -> bool {
-        self.sum.count > 2 * self.threads.len() as u64
+        self.sum.count > 4 * self.threads.len() as u64
+    }
+
+    fn share_of_threads(&self, analysis: &Analysis) -> f64 {
+        share(
+            self.sum.time,
+            self.threads.iter().map(|&at| analysis.census.threads[at].observed.length()).sum(),
+        )
     }
 }
 
+/// A program does not choose to wait for these.
+fn is_stall(reason: ReasonIx) -> bool {
+    use ReasonIx as R;
+    matches!(reason, R::LOCK | R::DISK | R::PAGE_FAULT | R::MEMORY | R::STOPPED | R::CPU)
+}
+
 fn sites_table(analysis: &Analysis, sites: &[Site]) -> Block {
-    let their_time = |site: &Site| {
-        site.threads.iter().map(|&at| analysis.census.threads[at].observed.length()).sum()
-    };
     let ranked: Vec<(u32, &Site)> = (1..).zip(sites).collect();
     TableOf::new("sites", &ranked)
         .shown("#", |&(rank, _)| rank)
@@ -227,7 +248,7 @@ fn sites_table(analysis: &Analysis, sites: &[Site]) -> Block {
         .column("reason", "reason", |(_, site)| analysis.classifier.name(site.shape.reason))
         .shown("threads", |(_, site)| format!("{} × {}", site.threads.len(), site.comm.to_utf8()))
         .column("share_of_threads", "of their time", |(_, site)| {
-            Cell::Share(share(site.sum.time, their_time(site)))
+            Cell::Share(site.share_of_threads(analysis))
         })
         .column("frames", "", |(_, site)| {
             Cell::Frames(site.shape.frames.iter().map(ToString::to_string).collect())

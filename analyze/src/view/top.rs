@@ -73,7 +73,7 @@ impl By {
         };
         let (wakers, objects, preemptors) =
             (self == Self::Waker, self == Self::Object, self == Self::Preemptor);
-        Profile::new(grouping, Needs { wakers, objects, preemptors, runs: false })
+        Profile::new(grouping, Needs { wakers, objects, preemptors, ..Needs::default() })
     }
 
     pub(crate) fn noun(self) -> &'static str {
@@ -122,7 +122,7 @@ pub fn page(
     limit: usize,
 ) -> Vec<Block> {
     let (mut rows, total) = rows(analysis, profile, by, weight);
-    let size = |sum: Sum| if weight == Weight::Count { sum.count } else { sum.time.0 };
+    let size = |sum: Sum| weight.of(sum);
     let part = |row: &Row| size(row.sums.whole) as f64 / size(total).max(1) as f64;
     rows.sort_unstable_by(|a, b| {
         (Reverse(size(a.sums.whole)), &a.key).cmp(&(Reverse(size(b.sums.whole)), &b.key))

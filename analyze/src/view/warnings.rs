@@ -13,6 +13,11 @@ use crate::timeline::Cause;
 
 /// A flaw in a smaller share of the time is left to `analyze info`.
 const NOTABLE_SHARE: f64 = 0.05;
+const INTERPRETERS: [&str; 2] = ["_PyEval_EvalFrameDefault", "Builtins_InterpreterEntryTrampoline"];
+const NODE_CURE: &str =
+    "record with --jit, or start Node.js with --perf-basic-prof --interpreted-frames-native-stack";
+const PYTHON_CURE: &str =
+    "record with --jit, or start Python 3.12 or later with PYTHONPERFSUPPORT=1";
 
 /// How good the stacks behind a profile's waits are.
 #[derive(Default)]
@@ -21,6 +26,8 @@ pub struct Quality {
     pub estimated: Nanos,
     pub stackless: Nanos,
     pub truncated: Nanos,
+    /// An interpreter is on the stack, and none of the functions that it runs.
+    pub interpreted: Nanos,
     /// For each module: the time of stacks that show a frame of it, and one without a name.
     pub modules: FxHashMap<ModuleIx, (Nanos, Nanos)>,
     pub hidden_idle: Nanos,
@@ -44,6 +51,10 @@ impl Quality {
         for (stack, time) in by_stack {
             if stacks.is_truncated(stack) {
                 quality.truncated += time;
+            }
+            let is_interpreter = |&place| INTERPRETERS.contains(&stacks.name(place));
+            if stacks.get(stack).user.iter().any(is_interpreter) && !stacks.has_jit_names(stack) {
+                quality.interpreted += time;
             }
             let (mut seen, mut unnamed) = (FxHashSet::default(), FxHashSet::default());
             for place in stacks.shown_places(stack) {
@@ -149,7 +160,7 @@ impl Analysis {
         let is_jit = |module: &ModuleIx| self.stacks.module(*module).kind == ModuleKind::Anonymous;
         let jit =
             quality.modules.iter().filter(|(module, _)| is_jit(module)).map(|(_, times)| times.1);
-        let unnamed_jit = part(jit.max().unwrap_or_default());
+        let unnamed_jit = part(jit.max().unwrap_or_default().max(quality.interpreted));
         if unnamed_jit >= NOTABLE_SHARE {
             let (part, cure) = (percent(unnamed_jit), self.jit_cure());
             warnings.push(format!("{part} of the time has JIT frames without names; {cure}"));
@@ -157,29 +168,25 @@ impl Analysis {
         warnings
     }
 
+    fn file_name(&self, module: ModuleIx) -> String {
+        self.stacks.module(module).path.to_utf8().rsplit('/').next().unwrap_or_default().to_owned()
+    }
+
     /// Tells the runtime by the modules that appear beside the JIT's code.
     pub fn jit_cure(&self) -> String {
-        const CURES: [(&str, &str); 5] = [
+        const CURES: [(&str, &str); 6] = [
             (
                 "libjvm.so",
                 "run `jcmd PID Compiler.perfmap` before recording, on a JVM with -XX:+PreserveFramePointer",
             ),
             ("libcoreclr.so", "record with --jit, or start .NET with DOTNET_PerfMapEnabled=1"),
-            (
-                "node",
-                "record with --jit, or start Node.js with --perf-basic-prof --interpreted-frames-native-stack",
-            ),
-            (
-                "libnode.so",
-                "record with --jit, or start Node.js with --perf-basic-prof --interpreted-frames-native-stack",
-            ),
-            ("python", "record with --jit, or start Python 3.12 or later with PYTHONPERFSUPPORT=1"),
+            ("node", NODE_CURE),
+            ("libnode.so", NODE_CURE),
+            ("python", PYTHON_CURE),
+            ("libpython", PYTHON_CURE),
         ];
         let has = |name: &str| {
-            let paths = self.stacks.modules().map(|(_, module)| module.path.to_utf8());
-            paths
-                .into_iter()
-                .any(|path| path.rsplit('/').next().is_some_and(|file| file.starts_with(name)))
+            self.stacks.modules().any(|(module, _)| self.file_name(module).starts_with(name))
         };
         let mut cures: Vec<&str> =
             CURES.iter().filter(|(name, _)| has(name)).map(|(_, cure)| *cure).collect();

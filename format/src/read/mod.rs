@@ -14,6 +14,9 @@ use crate::wire::tags::REQUIRED;
 use crate::{Anomaly, Dictionary, Event, FORMAT_VERSION, Fault, Header, Nanos, ReadError};
 use source::Source;
 
+/// A segment is held in memory until it is known that it can be skipped.
+const MAX_SKIPPED_BYTES: usize = 48 << 20;
+
 /// The next piece of a trace.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -132,6 +135,50 @@ impl<R: Read> Reader<R> {
                 Ok(Some(Item::Damage(Damage { offset, skipped_bytes, fault })))
             }
         }
+    }
+
+    /// Moves on to the last segment of this recording that begins no later than `time`. What lies
+    /// between has its checksums checked and is not decoded; it stops short of any damage.
+    pub fn skip_to(&mut self, time: Nanos) -> Result<(), ReadError> {
+        while let Some(expected) = self.expected
+            && let Some((bytes, opening)) = self.rest_of_segment(expected, time)?
+        {
+            self.source.advance(bytes);
+            self.expected = Some((opening.segment, 0, opening.start));
+        }
+        Ok(())
+    }
+
+    /// The bytes up to the next segment, and that segment's first envelope.
+    fn rest_of_segment(
+        &mut self,
+        mut expected: (u32, u32, Nanos),
+        time: Nanos,
+    ) -> io::Result<Option<(usize, Envelope)>> {
+        let mut at = 0;
+        while at < MAX_SKIPPED_BYTES
+            && let Some(envelope) =
+                self.source.peek(at + ENVELOPE_BYTES)?.get(at..).and_then(Envelope::parse)
+            && envelope.start <= time
+            && envelope.version <= FORMAT_VERSION
+            && envelope.compressed_bytes as usize <= MAX_COMPRESSED_BYTES
+        {
+            let place = (envelope.segment, envelope.sequence, envelope.start);
+            if at > 0 && place == (expected.0.wrapping_add(1), 0, expected.2) {
+                return Ok(Some((at, envelope)));
+            }
+            let body =
+                at + ENVELOPE_BYTES..at + ENVELOPE_BYTES + envelope.compressed_bytes as usize;
+            at = body.end;
+            if place != expected
+                || self.source.peek(at)?.get(body).map(crc32fast::hash)
+                    != Some(envelope.body_checksum)
+            {
+                break;
+            }
+            expected = (envelope.segment, envelope.sequence.wrapping_add(1), envelope.end);
+        }
+        Ok(None)
     }
 
     /// How many bytes were read or skipped.

@@ -17,6 +17,7 @@ pub use backlog::Backlog;
 pub use counters::{Groups, try_out as try_counter};
 pub use drain::{Drain, Window};
 pub use events::EventFactory;
+pub use parse::{Bytes, Parsed, REGISTER_MASK, call_chain, side_record, stack_copy};
 pub use rings::Rings;
 pub use sources::Sources;
 pub use targets::{Selection, Task};

@@ -8,6 +8,7 @@ use super::rings::Lane;
 use crate::raw::{Body, Capture, Counts, MappedFile, Registers, Stamp, SwitchSample, until_nul};
 use crate::tracepoint::{SwitchLayout, WakingLayout};
 
+const RECORD_MMAP: u32 = 1;
 const RECORD_LOST: u32 = 2;
 const RECORD_COMM: u32 = 3;
 const RECORD_EXIT: u32 = 4;
@@ -17,10 +18,13 @@ const RECORD_MMAP2: u32 = 10;
 const RECORD_SWITCH: u32 = 14;
 const RECORD_SWITCH_CPU_WIDE: u32 = 15;
 
+const MISC_MMAP_DATA: u16 = 1 << 13;
 const MISC_COMM_EXEC: u16 = 1 << 13;
 const MISC_SWITCH_OUT: u16 = 1 << 13;
 const MISC_SWITCH_OUT_PREEMPT: u16 = 1 << 14;
 
+/// From here up, an entry of a call chain says whose addresses follow.
+const FIRST_CONTEXT: u64 = -4095_i64 as u64;
 const CONTEXT_KERNEL: u64 = -128_i64 as u64;
 const CONTEXT_USER: u64 = -512_i64 as u64;
 const REGS_ABI_NONE: u64 = 0;
@@ -67,32 +71,7 @@ impl Parser {
             ));
         }
         let (body, trailer) = bytes.0.split_last_chunk::<16>()?;
-        let (mut bytes, mut stamp) = (Bytes(body), Bytes(trailer).stamp(cpu)?);
-        // The trailer names the running task. Some records are about another.
-        let parsed = match kind {
-            RECORD_SWITCH | RECORD_SWITCH_CPU_WIDE => {
-                Parsed::Record(match misc & MISC_SWITCH_OUT {
-                    0 => Body::SwitchIn,
-                    _ => Body::SwitchOut { preempted: misc & MISC_SWITCH_OUT_PREEMPT != 0 },
-                })
-            }
-            RECORD_FORK | RECORD_EXIT => {
-                let (pid, parent_pid) = (Pid(bytes.u32()?), Pid(bytes.u32()?));
-                let (tid, parent_tid) = (Tid(bytes.u32()?), Tid(bytes.u32()?));
-                (stamp.pid, stamp.tid) = (pid, tid);
-                let fork = Body::Fork { parent_pid, parent_tid };
-                Parsed::Record(if kind == RECORD_FORK { fork } else { Body::Exit })
-            }
-            RECORD_COMM => {
-                (stamp.pid, stamp.tid) = (Pid(bytes.u32()?), Tid(bytes.u32()?));
-                let name = Text::new(until_nul(bytes.0));
-                Parsed::Record(Body::Comm { name, by_exec: misc & MISC_COMM_EXEC != 0 })
-            }
-            RECORD_MMAP2 => Parsed::Mapping(mapping(bytes)?),
-            RECORD_LOST => Parsed::Lost { count: bytes.skip(8)?.u64()? },
-            _ => Parsed::Unneeded,
-        };
-        Some((stamp, parsed))
+        side_record(kind, misc, Bytes(body), Bytes(trailer).stamp(cpu)?)
     }
 
     fn sample(&self, mut bytes: Bytes, stamp: &Stamp, lane: Lane, keep_copy: bool) -> Option<Body> {
@@ -133,23 +112,65 @@ fn counts(mut bytes: Bytes, is_hardware: bool) -> Option<Counts> {
     Some(counts)
 }
 
-fn mapping(mut bytes: Bytes) -> Option<MappedFile> {
-    let (start, length, file_offset) = (bytes.skip(8)?.u64()?, bytes.u64()?, bytes.u64()?);
-    let inode = bytes.skip(8)?.u64()?;
-    let path = Text::new(until_nul(bytes.skip(16)?.0));
-    Some(MappedFile { start, end: start.checked_add(length)?, file_offset, inode, path })
+/// Any record but a sample. `stamp` names the running task, and some records are about another.
+pub fn side_record(
+    kind: u32,
+    misc: u16,
+    mut bytes: Bytes,
+    mut stamp: Stamp,
+) -> Option<(Stamp, Parsed)> {
+    let parsed = match kind {
+        RECORD_SWITCH | RECORD_SWITCH_CPU_WIDE => Parsed::Record(match misc & MISC_SWITCH_OUT {
+            0 => Body::SwitchIn,
+            _ => Body::SwitchOut { preempted: misc & MISC_SWITCH_OUT_PREEMPT != 0 },
+        }),
+        RECORD_FORK | RECORD_EXIT => {
+            let (pid, parent_pid) = (Pid(bytes.u32()?), Pid(bytes.u32()?));
+            let (tid, parent_tid) = (Tid(bytes.u32()?), Tid(bytes.u32()?));
+            (stamp.pid, stamp.tid) = (pid, tid);
+            let fork = Body::Fork { parent_pid, parent_tid };
+            Parsed::Record(if kind == RECORD_FORK { fork } else { Body::Exit })
+        }
+        RECORD_COMM => {
+            (stamp.pid, stamp.tid) = (Pid(bytes.u32()?), Tid(bytes.u32()?));
+            let name = Text::new(until_nul(bytes.0));
+            Parsed::Record(Body::Comm { name, by_exec: misc & MISC_COMM_EXEC != 0 })
+        }
+        RECORD_MMAP | RECORD_MMAP2 if misc & MISC_MMAP_DATA == 0 => {
+            (stamp.pid, stamp.tid) = (Pid(bytes.u32()?), Tid(bytes.u32()?));
+            Parsed::Mapping(mapping(bytes, kind == RECORD_MMAP2)?)
+        }
+        RECORD_LOST => Parsed::Lost { count: bytes.skip(8)?.u64()? },
+        _ => Parsed::Unneeded,
+    };
+    Some((stamp, parsed))
 }
 
-fn call_chain(bytes: &mut Bytes) -> Option<(Vec<u64>, Vec<u64>)> {
+fn mapping(mut bytes: Bytes, has_inode: bool) -> Option<MappedFile> {
+    let (start, length, file_offset) = (bytes.u64()?, bytes.u64()?, bytes.u64()?);
+    let inode = if has_inode { Bytes(bytes.take(32)?).skip(8)?.u64()? } else { 0 };
+    let path = Text::new(until_nul(bytes.0));
+    Some(MappedFile { start, end: start.saturating_add(length), file_offset, inode, path })
+}
+
+pub fn call_chain(bytes: &mut Bytes) -> Option<(Vec<u64>, Vec<u64>)> {
     let count = usize::try_from(bytes.u64()?).ok()?;
     let (entries, _) = bytes.take(count.checked_mul(8)?)?.as_chunks::<8>();
-    let user_at = entries.iter().position(|entry| u64::from_le_bytes(*entry) == CONTEXT_USER);
-    let (kernel, user) = entries.split_at(user_at.unwrap_or(entries.len()));
-    let after = |marker: u64, entries: &[[u8; 8]]| {
-        let addresses = entries.strip_prefix(&[marker.to_le_bytes()]).unwrap_or_default();
-        addresses.iter().copied().map(u64::from_le_bytes).collect()
-    };
-    Some((after(CONTEXT_KERNEL, kernel), after(CONTEXT_USER, user)))
+    let (mut kernel, mut user, mut context) = (Vec::new(), Vec::new(), 0);
+    for (at, entry) in entries.iter().copied().map(u64::from_le_bytes).enumerate() {
+        let chain = match context {
+            _ if entry >= FIRST_CONTEXT => {
+                context = entry;
+                continue;
+            }
+            CONTEXT_KERNEL => &mut kernel,
+            CONTEXT_USER => &mut user,
+            _ => continue,
+        };
+        chain.reserve(entries.len() - at);
+        chain.push(entry);
+    }
+    Some((kernel, user))
 }
 
 fn registers(bytes: &mut Bytes) -> Option<Option<Registers>> {
@@ -157,14 +178,12 @@ fn registers(bytes: &mut Bytes) -> Option<Option<Registers>> {
     if abi == REGS_ABI_NONE {
         return Some(None);
     }
-    let (first_argument, fp) = (Some(bytes.u64()?), Some(bytes.u64()?));
-    let link = if cfg!(target_arch = "aarch64") { Some(bytes.u64()?) } else { None };
-    let registers = Registers { first_argument, fp, link, sp: bytes.u64()?, ip: bytes.u64()? };
+    let registers = Registers::from_values(std::iter::from_fn(|| bytes.u64()))?;
     Some((abi == REGS_ABI_64).then_some(registers))
 }
 
 /// The ring reserves the full size, but only the first part is the target's stack.
-fn stack_copy(mut bytes: Bytes<'_>) -> Option<&[u8]> {
+pub fn stack_copy(mut bytes: Bytes<'_>) -> Option<&[u8]> {
     match usize::try_from(bytes.u64()?).ok()? {
         0 => Some(&[]),
         reserved => bytes.take(reserved)?.get(..usize::try_from(bytes.u64()?).ok()?),
@@ -172,30 +191,30 @@ fn stack_copy(mut bytes: Bytes<'_>) -> Option<&[u8]> {
 }
 
 /// The unread rest of a record.
-struct Bytes<'a>(&'a [u8]);
+pub struct Bytes<'a>(pub &'a [u8]);
 
 impl<'a> Bytes<'a> {
-    fn take(&mut self, count: usize) -> Option<&'a [u8]> {
+    pub fn take(&mut self, count: usize) -> Option<&'a [u8]> {
         self.0.split_off(..count)
     }
 
-    fn skip(&mut self, count: usize) -> Option<&mut Self> {
+    pub fn skip(&mut self, count: usize) -> Option<&mut Self> {
         self.take(count).map(|_| self)
     }
 
-    fn u16(&mut self) -> Option<u16> {
+    pub fn u16(&mut self) -> Option<u16> {
         self.take(2)?.try_into().ok().map(u16::from_le_bytes)
     }
 
-    fn u32(&mut self) -> Option<u32> {
+    pub fn u32(&mut self) -> Option<u32> {
         self.take(4)?.try_into().ok().map(u32::from_le_bytes)
     }
 
-    fn u64(&mut self) -> Option<u64> {
+    pub fn u64(&mut self) -> Option<u64> {
         self.take(8)?.try_into().ok().map(u64::from_le_bytes)
     }
 
-    fn payload(&mut self) -> Option<&'a [u8]> {
+    pub fn payload(&mut self) -> Option<&'a [u8]> {
         let size = self.u32()?;
         self.take(size as usize)
     }

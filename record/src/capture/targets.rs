@@ -28,7 +28,7 @@ impl Selection {
     /// `None` is a command, which has no threads yet.
     pub fn resolve(options: &Options) -> Result<Option<Self>, Error> {
         Ok(Some(match &options.target {
-            Target::Command => return Ok(None),
+            Target::Command | Target::PerfData(_) => return Ok(None),
             Target::All => Self::All,
             Target::Cgroup(name) => Self::Cgroup(
                 cgroup::find(name).ok_or_else(|| Error::NoSuchCgroup(path_text(name)))?,

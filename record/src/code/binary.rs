@@ -23,6 +23,8 @@ pub struct Binary {
     path: Text,
     elf: Option<Elf>,
     is_missing: bool,
+    /// For a file that is missing, from an imported recording.
+    pub stated_build_id: Vec<u8>,
     /// The root of a process that maps it.
     root: String,
     symbols: OnceCell<SymbolTable>,
@@ -35,7 +37,18 @@ impl Binary {
         let is_missing = kind == ModuleKind::File && file.is_none();
         let (elf, root) = (file.and_then(Elf::open), format!("/proc/{by}/root"));
         let (symbols, extra_symbols, unwind_table) = Default::default();
-        Self { id, kind, path, elf, is_missing, root, symbols, extra_symbols, unwind_table }
+        Self {
+            id,
+            kind,
+            path,
+            elf,
+            is_missing,
+            stated_build_id: Vec::new(),
+            root,
+            symbols,
+            extra_symbols,
+            unwind_table,
+        }
     }
 
     pub fn close(&mut self, mapped: &MappedFile, by: &Stamp) {
@@ -49,7 +62,8 @@ impl Binary {
 
     pub fn module(&self) -> Module {
         let identity = self.elf.as_ref().map(|elf| (elf.build_id.clone(), elf.segments.clone()));
-        let (build_id, code) = identity.unwrap_or_default();
+        let (build_id, code) =
+            identity.unwrap_or_else(|| (self.stated_build_id.clone(), Vec::new()));
         Module { kind: self.kind, path: self.path.clone(), build_id, code }
     }
 

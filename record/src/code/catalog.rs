@@ -4,7 +4,8 @@ use std::fs::File;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
-use offtrace_format::{ModuleKind, Text};
+use offtrace_format::{ModuleKind, Text, Tid};
+use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
 use super::open::{Identity, Located, own_vdso};
@@ -21,6 +22,8 @@ const VDSO: &[u8] = b"[vdso]";
 #[derive(Default)]
 pub struct Catalog {
     binaries: IndexMap<(Text, Option<Identity>), Rc<Binary>>,
+    /// By path, inode and build id.
+    imported: FxHashMap<(Text, u64, Vec<u8>), Rc<Binary>>,
     next_id: u64,
 }
 
@@ -44,6 +47,33 @@ impl Catalog {
             )
         };
         Mapping { start, end, file_offset, binary }
+    }
+
+    /// The same for a mapping of an imported recording, whose process is long gone.
+    pub fn resolve_imported(
+        &mut self,
+        mapped: &MappedFile,
+        build_id: &[u8],
+        open: impl FnOnce() -> Option<File>,
+    ) -> Mapping {
+        let MappedFile { start, end, inode, .. } = *mapped;
+        let path = mapped.path.as_bytes();
+        let is_file = path == VDSO
+            || path.starts_with(b"/") && !path.starts_with(b"//") && !path.starts_with(DOTNET_CODE);
+        let (kind, path, file_offset) = match is_file {
+            true => (ModuleKind::File, path, if path == VDSO { 0 } else { mapped.file_offset }),
+            false => (ModuleKind::Anonymous, ANONYMOUS, start),
+        };
+        let binary =
+            self.imported.entry((Text::new(path), inode, build_id.to_vec())).or_insert_with(|| {
+                self.next_id += 1;
+                let file = is_file.then(open).flatten();
+                let mut binary =
+                    Binary::new(BinaryId(self.next_id), kind, Text::new(path), file, Tid(0));
+                binary.stated_build_id = build_id.to_vec();
+                binary.into()
+            });
+        Mapping { start, end, file_offset, binary: binary.clone() }
     }
 
     fn binary(

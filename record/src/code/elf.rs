@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use object::elf::{self, FileHeader32, FileHeader64};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
-use object::{LittleEndian, ReadCache, ReadRef};
+use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader, Sym};
+use object::{LittleEndian, ReadCache};
 use offtrace_format::CodeRange;
 
 use super::open::{Identity, Located};
@@ -80,11 +80,22 @@ impl Elf {
             })
             .take(MAX_CODE_SEGMENTS)
             .collect();
-        let build_id =
-            programs.iter().take(64).find_map(|of| build_id(of, data)).unwrap_or_default();
-
         let few = header.shnum(LE, data).is_ok_and(|count| count as usize <= MAX_HEADERS);
         let sections = few.then(|| header.sections(LE, data).ok()).flatten().unwrap_or_default();
+        // Go leaves its GNU note outside every segment, and some files have no sections.
+        let in_segment = || {
+            programs
+                .iter()
+                .take(64)
+                .filter(|of| of.file_range(LE).1 <= MAX_NOTE_BYTES)
+                .find_map(|of| build_id(of.notes(LE, data).ok()??))
+        };
+        let in_section = || {
+            let (_, section) = sections.section_by_name(LE, b".note.gnu.build-id")?;
+            section.file_range(LE).filter(|&(_, size)| size <= MAX_NOTE_BYTES)?;
+            build_id(section.notes(LE, data).ok()??)
+        };
+        let build_id = in_segment().or_else(in_section).unwrap_or_default();
         let symbol_sections = [elf::SHT_SYMTAB, elf::SHT_DYNSYM].into_iter().find_map(|kind| {
             let symbols = sections.iter().find(|section| section.sh_type(LE) == kind)?;
             let names = sections.section(symbols.link(LE)).ok()?;
@@ -173,14 +184,12 @@ impl Elf {
     }
 }
 
-fn build_id<'a>(
-    segment: &impl ProgramHeader<Endian = LittleEndian>,
-    data: impl ReadRef<'a>,
-) -> Option<Vec<u8>> {
-    if segment.file_range(LE).1 > MAX_NOTE_BYTES {
-        return None;
-    }
-    let mut notes = segment.notes(LE, data).ok()??.map_while(Result::ok);
+pub fn build_id_of(file: &File) -> Option<Vec<u8>> {
+    Some(Elf::open(file.try_clone().ok()?)?.build_id)
+}
+
+pub fn build_id(notes: NoteIterator<impl FileHeader<Endian = LittleEndian>>) -> Option<Vec<u8>> {
+    let mut notes = notes.map_while(Result::ok);
     let note = notes.find(|of| of.name() == b"GNU" && of.n_type(LE) == elf::NT_GNU_BUILD_ID)?;
     (note.desc().len() <= MAX_BUILD_ID_BYTES).then(|| note.desc().to_vec())
 }

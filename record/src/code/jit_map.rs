@@ -47,6 +47,18 @@ pub struct JitMap {
 }
 
 impl JitMap {
+    /// The map that a process of an imported recording has left behind, with its last names.
+    pub fn left_by(pid: Pid) -> Self {
+        let mut map = Self::default();
+        if let Some(file) =
+            open_in_root("/", format!("tmp/perf-{pid}.map").as_ref()).as_ref().and_then(reopen)
+        {
+            let size = file.metadata().map_or(0, |found| found.len());
+            map.read_new_lines(&file, size.min(MAX_FILE_BYTES), Default::default());
+        }
+        map
+    }
+
     /// Reads what was added, unless the last reading came after `time`. A file from before `born`
     /// is that of an earlier process with the same pid.
     pub fn refresh(&mut self, pid: Pid, born: Nanos, time: Nanos) {

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::ops::Range;
 
 use object::LittleEndian;
-use object::elf::{FileHeader64, NT_GNU_BUILD_ID};
+use object::elf::FileHeader64;
 use object::read::elf::NoteIterator;
 use offtrace_format::{Module, ModuleKind, Text};
 
@@ -22,11 +22,15 @@ struct Region {
 pub struct KernelSymbols {
     table: SymbolTable,
     regions: Vec<Region>,
+    /// What turns a recorded address into one of the table.
+    shift: u64,
+    build_id: Vec<u8>,
 }
 
 /// A kernel address. Offsets count from the module's start, which hides where the kernel lies.
 pub struct KernelSite<'a> {
     region: Option<&'a Region>,
+    kernel_build_id: &'a [u8],
     pub offset: u64,
     pub symbol: Option<(Range<u64>, &'a [u8])>,
 }
@@ -36,8 +40,35 @@ impl KernelSymbols {
     pub fn load() -> Self {
         let modules = fs::read_to_string("/proc/modules").unwrap_or_default();
         File::open("/proc/kallsyms")
-            .map(|file| Self::parse(BufReader::new(file), &modules))
+            .map(|file| Self {
+                build_id: Self::own_build_id().unwrap_or_default(),
+                ..Self::parse(BufReader::new(file), &modules, "").0
+            })
             .unwrap_or_default()
+    }
+
+    /// For a recording in which the symbol `reference` lay at `address`. Modules get no names: they
+    /// may have been loaded elsewhere since.
+    pub fn of_recording(
+        kallsyms: impl BufRead,
+        reference: &str,
+        address: u64,
+        build_id: Vec<u8>,
+    ) -> Option<Self> {
+        let (symbols, listed) = Self::parse(kallsyms, "", reference);
+        Some(Self {
+            shift: listed.filter(|_| address != 0)?.wrapping_sub(address),
+            build_id,
+            ..symbols
+        })
+    }
+
+    pub fn own_build_id() -> Option<Vec<u8>> {
+        build_id(&fs::read("/sys/kernel/notes").ok()?)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.regions.is_empty()
     }
 
     /// Whether this process is shown addresses, without reading all of them.
@@ -48,12 +79,18 @@ impl KernelSymbols {
         code.next().is_some_and(|address| address != 0)
     }
 
-    fn parse(mut kallsyms: impl BufRead, modules: &str) -> Self {
+    /// Also returns the address of the symbol `wanted`.
+    fn parse(mut kallsyms: impl BufRead, modules: &str, wanted: &str) -> (Self, Option<u64>) {
+        let mut found = None;
         let (mut entries, mut names) = (Vec::new(), Vec::new());
         let mut text = 0..0;
         let mut line = String::new();
         while kallsyms.read_line(&mut line).is_ok_and(|bytes| bytes > 0) {
-            match parse_line(&line) {
+            let symbol = parse_line(&line);
+            found = found.or(symbol
+                .filter(|&(address, name)| address != 0 && name == wanted)
+                .map(|(address, _)| address));
+            match symbol {
                 None | Some((0, _)) => {}
                 Some((address, "_stext")) => text.start = address,
                 Some((address, "_etext")) => text.end = address,
@@ -77,21 +114,28 @@ impl KernelSymbols {
             aliases.iter_mut().for_each(|entry| entry.size = size.try_into().unwrap_or(0));
             next_start = start;
         }
-        Self { table: SymbolTable::new(entries, names), regions }
+        (Self { table: SymbolTable::new(entries, names), regions, ..Self::default() }, found)
     }
 
     pub fn site(&self, address: u64, is_return: bool) -> KernelSite<'_> {
+        let address = address.wrapping_add(self.shift);
         let inside = address.saturating_sub(is_return.into());
         let Some(region) = self.regions.iter().find(|region| region.range.contains(&inside)) else {
-            return KernelSite { region: None, offset: 0, symbol: None };
+            return KernelSite { region: None, kernel_build_id: &[], offset: 0, symbol: None };
         };
         let base = region.range.start;
         let symbol = self.table.find(inside).filter(|(range, _)| range.start >= base);
         let symbol = symbol.map(|(range, name)| (range.start - base..range.end - base, name));
-        KernelSite { region: Some(region), offset: address - base, symbol }
+        KernelSite {
+            region: Some(region),
+            kernel_build_id: &self.build_id,
+            offset: address - base,
+            symbol,
+        }
     }
 
     pub fn starts_function(&self, address: u64) -> bool {
+        let address = address.wrapping_add(self.shift);
         self.table.find(address).is_some_and(|(range, _)| range.start == address)
     }
 }
@@ -103,11 +147,13 @@ impl KernelSite<'_> {
     }
 
     pub fn module(&self) -> Option<Module> {
-        let notes = match &self.region?.module {
-            None => "/sys/kernel/notes".to_owned(),
-            Some(name) => format!("/sys/module/{name}/notes/.note.gnu.build-id"),
+        let build_id = match &self.region?.module {
+            None => self.kernel_build_id.to_vec(),
+            Some(name) => {
+                let notes = fs::read(format!("/sys/module/{name}/notes/.note.gnu.build-id"));
+                notes.ok().and_then(|notes| build_id(&notes)).unwrap_or_default()
+            }
         };
-        let build_id = fs::read(notes).ok().and_then(|notes| build_id(&notes)).unwrap_or_default();
         let path = Text::new(format!("[{}]", self.module_name()?));
         Some(Module { kind: ModuleKind::Kernel, path, build_id, code: Vec::new() })
     }
@@ -131,11 +177,9 @@ fn parse_module(line: &str) -> Option<Region> {
 }
 
 fn build_id(notes: &[u8]) -> Option<Vec<u8>> {
-    let notes = NoteIterator::<FileHeader64<LittleEndian>>::new(LittleEndian, 4, notes).ok()?;
-    let is_build_id = |name, kind| name == b"GNU" && kind == NT_GNU_BUILD_ID;
-    let note =
-        notes.map_while(Result::ok).find(|of| is_build_id(of.name(), of.n_type(LittleEndian)));
-    Some(note?.desc().to_vec())
+    super::elf::build_id(
+        NoteIterator::<FileHeader64<LittleEndian>>::new(LittleEndian, 4, notes).ok()?,
+    )
 }
 
 #[cfg(test)]
@@ -146,7 +190,8 @@ mod tests {
     fn a_name_ends_with_its_region() {
         let kallsyms = "1000 T _stext\n1000 T first\n10f0 t __pfx_second\n1100 t second\n\
                         1200 T _etext\n1300 D data\n5000 t in_module\t[xfs]\n9000 t bpf_prog_1\t[bpf]\n";
-        let symbols = KernelSymbols::parse(kallsyms.as_bytes(), "xfs 256 1 - Live 0x5000\n");
+        let (symbols, _) =
+            KernelSymbols::parse(kallsyms.as_bytes(), "xfs 256 1 - Live 0x5000\n", "");
         let name = |address, is_return| {
             let site = symbols.site(address, is_return);
             let name = str::from_utf8(site.symbol.clone()?.1).unwrap();

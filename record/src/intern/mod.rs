@@ -57,6 +57,10 @@ impl Interner {
         }
     }
 
+    pub fn with_kernel(unwinder: Unwinder, kernel: KernelSymbols) -> Self {
+        Self { kernel: kernel.into(), ..Self::new(unwinder) }
+    }
+
     /// Reading kallsyms takes long enough to be worth doing before samples flow.
     pub fn load_kernel_symbols(&self) -> &KernelSymbols {
         self.kernel.get_or_init(KernelSymbols::load)

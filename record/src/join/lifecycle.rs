@@ -25,6 +25,17 @@ impl Joiner {
         }
     }
 
+    /// The same for an imported recording.
+    pub fn add_known(&mut self, pid: Pid, tid: Tid, parent: Option<Pid>, comm: Text) {
+        let process = self
+            .tasks
+            .processes
+            .entry(pid)
+            .or_insert_with(|| Process::new(None, Some(AddressSpace::default())));
+        process.parent = process.parent.or(parent);
+        self.tasks.insert(tid, Thread::new(pid, comm, Nanos::ZERO));
+    }
+
     /// Threads enter and leave a cgroup without a record, even in their sleep.
     pub(super) fn enrol(&mut self, stamp: &Stamp, since: Nanos, members: &[Tid]) {
         let listed: FxHashSet<Tid> = members.iter().copied().collect();
@@ -70,9 +81,9 @@ impl Joiner {
     }
 
     fn add_thread(&mut self, pid: Pid, tid: Tid, time: Nanos) {
-        let parent = || proc::status(tid)?.parent;
+        let parent = || self.source.parent(tid);
         self.tasks.processes.entry(pid).or_insert_with(|| Process::new(parent(), None));
-        self.tasks.insert(tid, Thread::new(pid, proc::comm(tid).unwrap_or_default(), time));
+        self.tasks.insert(tid, Thread::new(pid, self.source.comm(tid).unwrap_or_default(), time));
     }
 
     pub(super) fn introduce(&mut self, tid: Tid, time: Nanos) {
@@ -89,7 +100,7 @@ impl Joiner {
             &Stamp { time, pid, tid, ..Stamp::default() },
             EventKind::Present(present.into()),
         );
-        self.prober.request(pid, tid, Request::Thread);
+        self.source.request(pid, tid, Request::Thread);
     }
 
     pub(super) fn fork(&mut self, stamp: &Stamp, parent_pid: Pid, parent_tid: Tid) {
@@ -120,7 +131,7 @@ impl Joiner {
             self.tasks.processes.insert(pid, process);
         }
         let creator = self.tasks.threads.get(&parent_tid).filter(|creator| !creator.comm_is_stale);
-        let comm = creator.map(|creator| creator.comm.clone()).or_else(|| proc::comm(tid));
+        let comm = creator.map(|creator| creator.comm.clone()).or_else(|| self.source.comm(tid));
         let comm = comm.unwrap_or_default();
         let mut thread = Thread::new(pid, comm.clone(), time);
         thread.is_forked = true;
@@ -192,6 +203,9 @@ impl Joiner {
         let Some(process @ Process { space: None, .. }) = self.tasks.processes.get_mut(&pid) else {
             return;
         };
+        if !self.source.is_live() {
+            return process.space = Some(AddressSpace::default());
+        }
         let read = self.patience.run(Lock::Mmap(pid), move || proc::executable_mappings(tid));
         let Ok(files) = read else { return self.oddities.count(Oddity::ProcTimeout) };
         let read_by = Stamp { time: clock::now(), pid, tid, ..Stamp::default() };

@@ -51,12 +51,12 @@ impl Joiner {
         self.ask_about_long_waits(now);
         if now >= self.schedule.next_members {
             self.schedule.next_members = now + MEMBERS_PAUSE;
-            self.prober.request(Pid(0), Tid(0), Request::Members);
+            self.source.request(Pid(0), Tid(0), Request::Members);
         }
         if self.schedule.sweep_due.take_if(|due| *due <= now).is_some() {
             self.schedule.last_sweep = now;
             for (&tid, thread) in &self.tasks.threads {
-                self.prober.request(thread.pid, tid, Request::Thread);
+                self.source.request(thread.pid, tid, Request::Thread);
             }
         }
         if now < self.schedule.next_title_round {
@@ -69,8 +69,8 @@ impl Joiner {
                 let pause =
                     (pause + pause + pause).clamp(*TITLE_PAUSES.start(), *TITLE_PAUSES.end());
                 process.title_schedule = (now + pause, pause);
-                self.prober.request(pid, tid, Request::Title);
-                self.prober.request(pid, tid, Request::Cgroup);
+                self.source.request(pid, tid, Request::Title);
+                self.source.request(pid, tid, Request::Cgroup);
             }
         }
     }
@@ -86,7 +86,7 @@ impl Joiner {
             let is_due = began + LONG_WAIT <= present && *readings_until < now;
             if let Some(thread) = waiting.filter(|_| is_due) {
                 *readings_until += READING_PAUSE;
-                self.prober.request(thread.pid, tid, Request::Thread);
+                self.source.request(thread.pid, tid, Request::Thread);
             }
             waiting.is_some() && !is_due
         });
@@ -101,7 +101,7 @@ impl Joiner {
                 asked.clear();
             }
             asked.insert(number, clock::now());
-            self.prober.request(stamp.pid, stamp.tid, Request::Descriptor(number));
+            self.source.request(stamp.pid, stamp.tid, Request::Descriptor(number));
         }
     }
 

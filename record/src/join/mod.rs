@@ -7,16 +7,17 @@ mod scope;
 mod switches;
 mod tasks;
 
-use offtrace_format::{Cpu, Event, EventKind, Loss, Nanos, Ring, Text, Tid};
+use offtrace_format::{Cpu, Event, EventKind, Loss, Nanos, Pid, Ring, Text, Tid};
 use rustc_hash::FxHashMap;
 
 use crate::anomaly::Oddities;
 use crate::capture::Groups;
 use crate::code::Catalog;
 use crate::host::patience::Patience;
+use crate::host::proc;
 use crate::intern::Interner;
 use crate::order::Input;
-use crate::probe::Prober;
+use crate::probe::{Prober, Request};
 use crate::raw::{Body, Raw, Stamp, SwitchSample};
 pub use counts::COUNTER_INTERVAL;
 pub use scope::Admit;
@@ -33,6 +34,32 @@ struct CpuState {
     lost_until: Nanos,
 }
 
+/// Whether `/proc` has anything to say about the threads.
+enum Source {
+    Live(Prober),
+    Import { is_of_this_host: bool },
+}
+
+impl Source {
+    fn is_live(&self) -> bool {
+        matches!(self, Self::Live(_))
+    }
+
+    fn request(&self, pid: Pid, tid: Tid, request: Request) {
+        if let Self::Live(prober) = self {
+            prober.request(pid, tid, request);
+        }
+    }
+
+    fn comm(&self, tid: Tid) -> Option<Text> {
+        self.is_live().then(|| proc::comm(tid))?
+    }
+
+    fn parent(&self, tid: Tid) -> Option<Pid> {
+        self.is_live().then(|| proc::status(tid)?.parent)?
+    }
+}
+
 pub struct Joiner {
     /// What the inputs so far came to, for the next stage to take.
     pub events: Vec<Event>,
@@ -44,7 +71,7 @@ pub struct Joiner {
     cpus: FxHashMap<Cpu, CpuState>,
     /// The name that each outsider was last given, and when.
     outsiders: FxHashMap<Tid, (Text, Nanos)>,
-    prober: Prober,
+    source: Source,
     patience: Patience,
     schedule: lookups::Schedule,
     tallies: counts::Tallies,
@@ -54,16 +81,32 @@ pub struct Joiner {
 
 impl Joiner {
     pub fn new(admit: Admit, interner: Interner, prober: Prober) -> Self {
+        let (scope, tasks) =
+            (Scope::new(admit, proc::own_pid()), Tasks::new(proc::in_initial_namespace()));
+        Self::of(scope, tasks, interner, Source::Live(prober))
+    }
+
+    /// The ids in payloads must have been translated to those of the records' own namespace.
+    pub fn for_import(interner: Interner, is_of_this_host: bool) -> Self {
+        Self::of(
+            Scope::new(Admit::Everything, Pid(0)),
+            Tasks::new(true),
+            interner,
+            Source::Import { is_of_this_host },
+        )
+    }
+
+    fn of(scope: Scope, tasks: Tasks, interner: Interner, source: Source) -> Self {
         Self {
             events: Vec::new(),
             interner,
             catalog: Catalog::default(),
             oddities: Oddities::default(),
-            scope: Scope::new(admit),
-            tasks: Tasks::new(crate::host::proc::in_initial_namespace()),
+            scope,
+            tasks,
             cpus: FxHashMap::default(),
             outsiders: FxHashMap::default(),
-            prober,
+            source,
             patience: Patience::default(),
             schedule: lookups::Schedule::default(),
             tallies: counts::Tallies::default(),
@@ -104,9 +147,12 @@ impl Joiner {
         !self.tasks.processes.is_empty()
     }
 
-    /// A new segment must name its outsiders again.
-    pub fn forget_outsiders(&mut self) {
+    /// A segment may be read alone, so it names its outsiders and awaited descriptors again.
+    pub fn begin_segment(&mut self, awaited: impl Iterator<Item = (Pid, Tid, u32)>) {
         self.outsiders.clear();
+        awaited.for_each(|(pid, tid, number)| {
+            self.source.request(pid, tid, Request::Descriptor(number))
+        });
     }
 
     pub fn join(&mut self, input: Input) {
@@ -139,7 +185,7 @@ impl Joiner {
     fn lose(&mut self, stamp: &Stamp, loss: Loss) {
         if loss.ring == Ring::Timeline && loss.until > stamp.time {
             *self.cpu(stamp) = CpuState { lost_until: loss.until, ..CpuState::default() };
-            self.tasks.distrust();
+            self.tasks.distrust(self.source.is_live());
             self.scope.forget_strangers();
             self.schedule.sweep_after(loss.until);
         }

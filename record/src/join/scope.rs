@@ -30,8 +30,8 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn new(admit: Admit) -> Self {
-        Self { admit, own_pid: proc::own_pid(), strangers: FxHashSet::default() }
+    pub fn new(admit: Admit, own_pid: Pid) -> Self {
+        Self { admit, own_pid, strangers: FxHashSet::default() }
     }
 
     /// For a thread of `pid` that was just created by a thread of `parent`.

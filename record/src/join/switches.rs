@@ -4,9 +4,9 @@ use offtrace_format::{
     CpuSample, EventKind, Nanos, Object, Origin, Sample, State, SwitchOut, Text, Tid, Waker, Wakeup,
 };
 
-use super::Joiner;
+use super::{Joiner, Source};
 use crate::anomaly::Oddity;
-use crate::code::{AddressSpace, Code};
+use crate::code::{AddressSpace, Code, JitMap};
 use crate::host::patience::Lock;
 use crate::host::proc;
 use crate::intern::Interned;
@@ -95,7 +95,7 @@ impl Joiner {
         sample.priority = fields.priority;
         sample.next = self.tasks.local_tid(fields.next);
         if let Some(next) = sample.next.filter(|_| fields.state == State::RUNNABLE) {
-            self.name_outsider(stamp, next, || Some(Text::new(fields.next_comm.as_bytes())));
+            self.name_outsider(stamp, next, |_| Some(Text::new(fields.next_comm.as_bytes())));
         }
     }
 
@@ -117,6 +117,12 @@ impl Joiner {
         else {
             return;
         };
+        if let Source::Import { is_of_this_host } = self.source {
+            process.jit.get_or_insert_with(|| {
+                Box::new(if is_of_this_host { JitMap::left_by(pid) } else { JitMap::default() })
+            });
+            return;
+        }
         let born = *process.born.get_or_insert_with(|| {
             let start = self.patience.run(Lock::Exec(pid), move || proc::start_time(pid));
             start.ok().flatten().unwrap_or_default()
@@ -142,7 +148,7 @@ impl Joiner {
         let mut waker_is_recorded = false;
         if let Waker::Thread(tid) = waker {
             waker_is_recorded = self.tasks.threads.contains_key(&tid);
-            self.name_outsider(stamp, tid, || proc::comm(tid));
+            self.name_outsider(stamp, tid, |source| source.comm(tid));
         }
         // The user stack of an outsider, or of a task that was merely interrupted, is not ours.
         let stack = stack.and_then(|capture| match waker_is_recorded {
@@ -152,7 +158,12 @@ impl Joiner {
         self.emit(&Stamp { tid: wakee, ..*stamp }, EventKind::Wakeup(Wakeup { waker, stack }));
     }
 
-    fn name_outsider(&mut self, stamp: &Stamp, tid: Tid, name: impl FnOnce() -> Option<Text>) {
+    fn name_outsider(
+        &mut self,
+        stamp: &Stamp,
+        tid: Tid,
+        name: impl FnOnce(&Source) -> Option<Text>,
+    ) {
         let is_fresh = |(_, named): &(Text, Nanos)| stamp.time < *named + OUTSIDER_NAME_LIFE;
         // The trace still has the name of a recorded thread that is exiting.
         if self.tasks.threads.contains_key(&tid)
@@ -161,7 +172,7 @@ impl Joiner {
         {
             return;
         }
-        let name = name().unwrap_or_default();
+        let name = name(&self.source).unwrap_or_default();
         let before = self.outsiders.insert(tid, (name.clone(), stamp.time));
         if before.is_none_or(|(before, _)| before != name) {
             self.emit(&Stamp { tid, ..*stamp }, EventKind::Outsider(name));

@@ -125,10 +125,13 @@ impl Tasks {
     }
 
     /// What a loss of forks, execs and mappings can have made wrong is read again when needed.
-    pub fn distrust(&mut self) {
+    pub fn distrust(&mut self, can_read_mappings: bool) {
         self.exited.clear();
         self.threads.values_mut().for_each(|thread| thread.comm_is_stale = true);
-        self.processes.values_mut().for_each(|process| process.space = None);
+        self.processes
+            .values_mut()
+            .filter(|_| can_read_mappings)
+            .for_each(|process| process.space = None);
     }
 
     /// A `sched_switch` sample has both ids of its thread.

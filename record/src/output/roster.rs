@@ -1,7 +1,8 @@
 //! Remembers what the trace has said about each live thread, so that a new segment can repeat it.
 
 use offtrace_format::{
-    Cpu, Event, EventKind, LastSeen, Loss, Nanos, Pid, Present, Ring, Sample, StackId, Text, Tid,
+    Cpu, Event, EventKind, LastSeen, Loss, Nanos, Object, Pid, Present, Ring, Sample, StackId,
+    Text, Tid,
 };
 use rustc_hash::FxHashMap;
 
@@ -110,6 +111,16 @@ impl Roster {
             push(cpu, Tid(0), EventKind::Loss(Loss { ring: Ring::Timeline, until, count: 0 }));
         }
         events
+    }
+
+    /// The descriptors that threads are blocked on.
+    pub fn awaited_descriptors(&self) -> impl Iterator<Item = (Pid, Tid, u32)> {
+        self.threads.iter().filter_map(|(&tid, thread)| {
+            let sampled =
+                if let LastSeen::SwitchOut(_, out) = thread.last { out.sample } else { None };
+            let Object::Descriptor(number) = sampled.or(thread.probe)?.object? else { return None };
+            Some((thread.pid, tid, number))
+        })
     }
 
     /// `process` is used if the thread is the first of its process.

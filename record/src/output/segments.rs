@@ -29,7 +29,7 @@ pub enum Break {
 pub struct Segments {
     writer: Writer<Store>,
     header: Header,
-    roster: Roster,
+    pub roster: Roster,
     segment_time: Nanos,
     rotate: Option<Nanos>,
     is_flight: bool,

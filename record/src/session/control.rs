@@ -41,6 +41,10 @@ pub enum Notice {
     NoCounter(Counter, String),
     /// A running .NET process could not be made to write its map, for this reason.
     NoJitMap(offtrace_format::Pid, String),
+    /// The kernel of an imported recording is not at hand, or hides its symbols' addresses.
+    NoImportedKernelSymbols,
+    /// An imported recording ends inside a record.
+    ImportCut,
     /// The recording ends, because this CPU came online.
     CpuAdded(Cpu),
     /// The recording ends, because it has reached its largest size.
@@ -82,6 +86,13 @@ impl fmt::Display for Notice {
                     f,
                     "CPU {cpu} came online and is not traced, so the recording ends; start it again"
                 )
+            }
+            Self::NoImportedKernelSymbols => write!(
+                f,
+                "kernel frames get no names; import as the user who recorded, or as root on that host"
+            ),
+            Self::ImportCut => {
+                write!(f, "the perf.data is cut short, and was read as far as it goes")
             }
             Self::SizeReached => write!(f, "the recording ends at --max-size"),
             Self::Dumped(size) => write!(f, "the flight recorder wrote {size}"),

@@ -9,6 +9,8 @@ use crate::host::clock;
 use crate::join::COUNTER_INTERVAL;
 use crate::{ByteSize, Options, Target, Unwind};
 
+pub const WRITER: &str = concat!("offtrace-record ", env!("CARGO_PKG_VERSION"));
+
 /// What attaching came to.
 pub struct Setup {
     pub cpu_count: usize,
@@ -60,7 +62,7 @@ pub fn describe(options: &Options, setup: Setup, start: Nanos) -> Header {
         arch: Text::new(system.machine().to_bytes()),
         kernel: Text::new(system.release().to_bytes()),
         cpus: setup.cpu_count as u32,
-        writer: concat!("offtrace-record ", env!("CARGO_PKG_VERSION")).into(),
+        writer: WRITER.into(),
         options: settings
             .into_iter()
             .chain(counters)
@@ -85,6 +87,7 @@ fn target(options: &Options) -> Text {
         Target::Processes(pids) => list("pid", pids),
         Target::Threads(tids) => list("tid", tids),
         Target::Cgroup(name) => Text::new([b"cgroup ", name.as_os_str().as_bytes()].concat()),
+        Target::PerfData(path) => crate::host::path_text(path),
         Target::All => "all processes".into(),
     }
 }

@@ -23,9 +23,10 @@ use crate::{Error, Options, Target};
 pub use check::{Ability, check};
 pub use control::{Control, Notice, Totals};
 use follow::Follower;
+pub use header::WRITER;
 pub use launch::Launched;
 use launch::Launcher;
-use pipeline::Pipeline;
+pub use pipeline::Pipeline;
 
 /// A finished recording.
 #[derive(Debug)]
@@ -42,7 +43,12 @@ pub struct Outcome {
 /// It raises this process's soft limit on descriptors to the hard one.
 pub fn record(options: &Options, control: &Control) -> Result<Outcome, Error> {
     options.check()?;
-    if !proc::is_own_namespace() {
+    if let Target::PerfData(path) = &options.target {
+        return Ok(Outcome {
+            totals: crate::import::import(path, options, control)?,
+            command: None,
+        });
+    } else if !proc::is_own_namespace() {
         return Err(Error::ForeignProc);
     }
     let no_thread = |source| Error::from_kernel("start a thread", source);

@@ -90,7 +90,7 @@ impl Pipeline {
     }
 
     fn next_segment(&mut self, cause: Break, now: Nanos, unix: Nanos) -> Result<(), Error> {
-        self.joiner.forget_outsiders();
+        self.joiner.begin_segment(self.segments.roster.awaited_descriptors());
         self.segments.next_segment(cause, now, unix, &mut self.joiner.interner)
     }
 

@@ -10,7 +10,7 @@ use offtrace_format::{Nanos, Text};
 use rustc_hash::FxHashMap;
 
 use crate::Error;
-use crate::analysis::{Analysis, Collector};
+use crate::analysis::{Analysis, Collector, Needs};
 use crate::classify::{Interrupt, ReasonIx};
 use crate::filter::WaitFilter;
 use crate::index::{List, ThreadIx};
@@ -169,6 +169,10 @@ fn name_of(
 }
 
 impl Collector for Why {
+    fn needs(&self) -> Needs {
+        Needs { wakers: true, ..Needs::default() }
+    }
+
     fn collect(&mut self, analysis: &Analysis, findings: &[Finding]) -> Result<(), Error> {
         self.names.clear();
         for finding in findings {

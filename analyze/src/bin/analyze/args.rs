@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, Subcommand};
-use offtrace_analyze::{By, Error, Format, Input, Query, View, Weight};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use offtrace_analyze::{By, Diff, Error, Export, Format, Input, Query, View, Weight};
 
 use crate::filters::{Filters, Scope, Stacks};
 
@@ -15,6 +16,8 @@ Examples:
   analyze top --by reason --hide-idle       time by reason
   analyze longest --state D --min 10ms      the longest uninterruptible waits
   analyze why --comm '^worker'              what the workers' wakers were doing
+  analyze report -o incident.html           one page to attach to an incident
+  analyze diff old.trace new.trace --fail-above 10%
 
 TIME is 250us, 1.5s or 2m; a bare number is seconds.
 Exit status: 0 fine, 1 failed, 2 wrong usage, 3 not whole under --strict, 4 diff threshold passed.";
@@ -59,6 +62,29 @@ enum Command {
     Why(Tabled),
     /// What a trace holds, and what is wrong with it
     Info(Tabled),
+    /// One HTML page with a flame graph, a timeline and the tables
+    #[command(mut_arg("output", |output| output.required(true)))]
+    Report {
+        /// What the flame graph and the top tables weigh
+        #[arg(long, default_value = "off-cpu", ignore_case = true)]
+        weight: Weight,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// What got slower; with -o FILE.svg, as a differential flame graph
+    Diff(Compared),
+    /// A file for PerfView, pprof, Perfetto or a database
+    #[command(mut_arg("output", |output| output.required(true).value_name("PATH")))]
+    Export {
+        /// The format; that of PerfView is a folder
+        #[arg(long, ignore_case = true)]
+        to: Program,
+        /// What a pprof profile weighs
+        #[arg(long, ignore_case = true)]
+        weight: Option<Weight>,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Every event, one on each line
     Dump {
         #[command(flatten)]
@@ -129,6 +155,47 @@ struct Ranked {
     tabled: Tabled,
 }
 
+#[derive(Debug, Args)]
+struct Compared {
+    /// The earlier trace, or a folder of them
+    before: PathBuf,
+    /// The later one
+    after: PathBuf,
+    /// What is compared
+    #[arg(long, value_name = "KEY", default_value = "stack", ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(["stack", "function", "reason"]).try_map(|key| By::from_str(&key, true)))]
+    by: By,
+    /// What is summed
+    #[arg(long, default_value = "off-cpu", ignore_case = true)]
+    weight: Weight,
+    /// Compare what each second holds, for recordings of different lengths
+    #[arg(long)]
+    per_second: bool,
+    /// Exit with 4 if the total grew by more than this, such as 10%
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    fail_above: Option<f64>,
+    /// How many rows; 0 is all
+    #[arg(short = 'n', long, value_name = "N", default_value = "30", value_parser = row_limit)]
+    limit: usize,
+    /// How the table is written
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    #[command(flatten)]
+    result: Destination,
+    #[command(flatten)]
+    filters: Filters,
+    #[command(flatten)]
+    stacks: Stacks,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Program {
+    Perfview,
+    Pprof,
+    Perfetto,
+    Parquet,
+}
+
 /// What the command line comes to.
 pub struct Task {
     pub query: Query,
@@ -169,6 +236,23 @@ pub fn parse() -> Result<Task, clap::Error> {
         Command::Histogram(tabled) => tabled.task(View::histogram),
         Command::Why(tabled) => tabled.task(View::why),
         Command::Info(tabled) => tabled.task(View::info),
+        Command::Report { weight, common } => common.task(View::report(weight)),
+        Command::Diff(compared) => compared.task(),
+        Command::Export { to, weight, mut common } => {
+            let export = match (to, weight) {
+                (Program::Pprof, _) => Export::Pprof(weight.unwrap_or_default()),
+                (_, Some(_)) => {
+                    return Err(Cli::command()
+                        .error(ErrorKind::ArgumentConflict, "only pprof takes --weight"));
+                }
+                (Program::Perfview, _) => {
+                    Export::Perfview(common.files.result.output.take().unwrap_or_default())
+                }
+                (Program::Perfetto, _) => Export::Perfetto,
+                (Program::Parquet, _) => Export::Parquet,
+            };
+            common.task(View::export(export))
+        }
         Command::Dump { files, scope, stacks } => {
             let mut task = files.task(View::dump());
             scope.apply(&mut task.query);
@@ -209,6 +293,31 @@ impl Common {
 impl Tabled {
     fn task(self, view: impl FnOnce(Format) -> View) -> Task {
         self.common.task(view(self.format))
+    }
+}
+
+impl Compared {
+    fn task(self) -> Task {
+        let ending = self.result.output.as_ref().and_then(|path| path.extension());
+        let is_drawn = ending.is_some_and(|ending| ending.eq_ignore_ascii_case("svg"));
+        let mut diff = Diff::new(vec![input(self.before)]);
+        (diff.by, diff.weight, diff.limit) = (self.by, self.weight, self.limit);
+        (diff.per_second, diff.threshold_percent) = (self.per_second, self.fail_above);
+        diff.format = self.format.or((!is_drawn).then_some(Format::Table));
+        let files = Files { traces: vec![self.after], result: self.result };
+        Common { files, filters: self.filters, stacks: self.stacks }.task(View::diff(diff))
+    }
+}
+
+fn percentage(text: &str) -> Result<f64, String> {
+    let number = text.trim().trim_end_matches('%').trim_end();
+    match number.parse::<f64>().ok().filter(|percent| percent.is_finite() && *percent >= 0.0) {
+        Some(fraction) if fraction > 0.0 && fraction < 1.0 && !text.contains('%') => Err(format!(
+            "that could be a share or a percentage; write {number}% or {:.0}%",
+            fraction * 100.0
+        )),
+        Some(percent) => Ok(percent),
+        None => Err("give a percentage, such as 10% or 2.5%".into()),
     }
 }
 

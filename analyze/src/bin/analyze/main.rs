@@ -15,6 +15,7 @@ use output::Output;
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 const NOT_WHOLE: u8 = 3;
+const ABOVE_THRESHOLD: u8 = 4;
 
 fn main() -> ExitCode {
     let task = match args::parse() {
@@ -33,7 +34,12 @@ fn main() -> ExitCode {
                     .iter()
                     .for_each(|warning| console::say(format_args!("warning: {warning}")));
             }
-            if task.is_strict && !outcome.is_whole { NOT_WHOLE.into() } else { ExitCode::SUCCESS }
+            // A verdict from data that is not whole is no verdict.
+            match outcome {
+                Outcome { is_whole: false, .. } if task.is_strict => NOT_WHOLE.into(),
+                Outcome { is_above_threshold: true, .. } => ABOVE_THRESHOLD.into(),
+                _ => ExitCode::SUCCESS,
+            }
         }
         Err(Error::Write(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {

@@ -14,6 +14,7 @@ Examples:
   record -a -o host.trace -- sleep 5  the whole host, while a command runs
   record -G system.slice/db.service --flight-recorder 30s
                                       the last half minute, written on SIGUSR1
+  record --import perf.data           what perf recorded
 
 TIME is 250ms, 1.5s or 2m; a bare number is seconds. SIZE takes K, M or G.
 With a command, the exit status is the command's. The recorder's own failure is 125.";
@@ -21,10 +22,27 @@ With a command, the exit status is the command's. The recorder's own failure is 
 const COUNTERS_HELP: &str = "Count these for each thread: task-clock, page-faults, context-switches, \
                              cpu-migrations, cycles, instructions, cache-misses";
 
+const LIVE_ONLY: [&str; 14] = [
+    "command",
+    "no_children",
+    "user",
+    "duration",
+    "flight_recorder",
+    "unwind",
+    "stack_size",
+    "buffer_size",
+    "no_wakeups",
+    "waker_stacks",
+    "max_stack_rate",
+    "on_cpu",
+    "counters",
+    "jit",
+];
+
 /// Record why threads wait, into a trace for `analyze`.
 #[derive(Debug, Parser)]
 #[command(name = "record", version, after_help = EXAMPLES, arg_required_else_help = true)]
-#[command(group = ArgGroup::new("target").args(["pid", "tid", "cgroup", "all", "check"]))]
+#[command(group = ArgGroup::new("target").args(["pid", "tid", "cgroup", "all", "check", "import"]))]
 pub struct Args {
     /// Record these processes, with their present and future descendants
     #[arg(short, long, value_name = "PIDS", value_delimiter = ',')]
@@ -44,6 +62,9 @@ pub struct Args {
     /// Run the command as this user: a name, a uid or UID:GID
     #[arg(long, value_name = "USER")]
     user: Option<String>,
+    /// Convert a recording of perf instead; - is standard input. It needs no privilege
+    #[arg(long, value_name = "PERF_DATA", conflicts_with_all = LIVE_ONLY)]
+    import: Option<PathBuf>,
     /// Record nothing; list what this host allows, and how to mend the rest
     #[arg(long, conflicts_with = "command")]
     pub check: bool,
@@ -144,6 +165,7 @@ impl Args {
     pub fn into_options(self) -> Options {
         let mut options = Options::new(match self {
             Self { all: true, .. } => Target::All,
+            Self { import: Some(path), .. } => Target::PerfData(path),
             Self { cgroup: Some(name), .. } => Target::Cgroup(name),
             _ if !self.pid.is_empty() => Target::Processes(self.pid),
             _ if !self.tid.is_empty() => Target::Threads(self.tid),

@@ -1,0 +1,304 @@
+//! A Perfetto trace: a track for each thread, a slice for each state, and a flow for each wake-up.
+
+use std::io::{self, Write};
+
+use offtrace_format::Nanos;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use crate::analysis::{Analysis, Collector, Needs};
+use crate::estimate::Activity;
+use crate::filter::WaitFilter;
+use crate::index::{Position, ProcessIx, StackIx, ThreadIx};
+use crate::timeline::{Cause, Finding, Party, Span, Wait};
+use crate::{Error, Query};
+
+const SLICE_BEGIN: i32 = 1;
+const SLICE_END: i32 = 2;
+const INSTANT: i32 = 3;
+const STATE_CLEARED: u32 = 1;
+const NEEDS_STATE: u32 = 2;
+
+/// The parts of Perfetto's messages that are used. A trace is `Trace`s, one after the other.
+#[derive(Message)]
+struct Trace {
+    #[prost(message, optional, tag = "1")]
+    packet: Option<Packet>,
+}
+
+#[derive(Clone, Message)]
+struct Packet {
+    #[prost(uint64, optional, tag = "8")]
+    timestamp: Option<u64>,
+    #[prost(uint32, tag = "10")]
+    sequence: u32,
+    #[prost(message, optional, tag = "11")]
+    event: Option<TrackEvent>,
+    #[prost(message, optional, tag = "12")]
+    interned: Option<InternedData>,
+    #[prost(uint32, tag = "13")]
+    flags: u32,
+    #[prost(message, optional, tag = "60")]
+    track: Option<Track>,
+}
+
+#[derive(Clone, Message)]
+struct TrackEvent {
+    #[prost(message, repeated, tag = "4")]
+    annotations: Vec<Annotation>,
+    #[prost(int32, tag = "9")]
+    kind: i32,
+    #[prost(uint64, tag = "11")]
+    track: u64,
+    #[prost(string, tag = "23")]
+    name: String,
+    #[prost(fixed64, optional, tag = "47")]
+    flow: Option<u64>,
+    #[prost(fixed64, optional, tag = "48")]
+    ended_flow: Option<u64>,
+}
+
+#[derive(Clone, Message)]
+struct Annotation {
+    #[prost(string, optional, tag = "6")]
+    text: Option<String>,
+    #[prost(string, tag = "10")]
+    name: String,
+    #[prost(uint64, optional, tag = "17")]
+    interned_text: Option<u64>,
+}
+
+#[derive(Clone, Message)]
+struct InternedData {
+    #[prost(message, optional, tag = "29")]
+    text: Option<InternedText>,
+}
+
+#[derive(Clone, Message)]
+struct InternedText {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(string, tag = "2")]
+    text: String,
+}
+
+#[derive(Clone, Message)]
+struct Track {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(string, tag = "2")]
+    name: String,
+    #[prost(message, optional, tag = "3")]
+    process: Option<ProcessTrack>,
+    #[prost(message, optional, tag = "4")]
+    thread: Option<ThreadTrack>,
+    #[prost(uint64, tag = "5")]
+    parent: u64,
+}
+
+#[derive(Clone, Message)]
+struct ProcessTrack {
+    #[prost(uint32, tag = "1")]
+    pid: u32,
+    #[prost(string, tag = "6")]
+    name: String,
+}
+
+#[derive(Clone, Message)]
+struct ThreadTrack {
+    #[prost(uint32, tag = "1")]
+    pid: u32,
+    #[prost(uint32, tag = "2")]
+    tid: u32,
+    #[prost(string, tag = "5")]
+    name: String,
+}
+
+struct Timeline<'a> {
+    known: &'a Analysis,
+    /// The wall clock at the earliest recording's start, which is time 0.
+    origin: Nanos,
+    filter: WaitFilter,
+    stacks: FxHashMap<(Cause, Option<StackIx>), u64>,
+    flows: u64,
+    out: &'a mut dyn Write,
+}
+
+pub fn write(query: &Query, known: &Analysis, out: &mut dyn Write) -> Result<(), Error> {
+    let origin =
+        known.census.recordings.values().map(|of| of.header.start_unix).min().unwrap_or_default();
+    let mut timeline = Timeline {
+        known,
+        origin,
+        filter: WaitFilter::default(),
+        stacks: FxHashMap::default(),
+        flows: 0,
+        out,
+    };
+    timeline.put(Packet { flags: STATE_CLEARED, ..Packet::default() })?;
+    timeline.declare_tracks()?;
+    Analysis::run(query, &mut [&mut timeline]).map(drop)
+}
+
+fn thread_track(thread: ThreadIx) -> u64 {
+    2 * thread.get() as u64 + 2
+}
+
+fn process_track(process: ProcessIx) -> u64 {
+    2 * process.get() as u64 + 1
+}
+
+fn named(name: &str) -> TrackEvent {
+    TrackEvent { name: name.to_owned(), ..TrackEvent::default() }
+}
+
+fn note(name: &str, text: String) -> Annotation {
+    Annotation { name: name.to_owned(), text: Some(text), interned_text: None }
+}
+
+impl Timeline<'_> {
+    /// Perfetto would merge two owners of one id, so only the first is declared as a process or
+    /// thread. Later ones get plain tracks.
+    fn declare_tracks(&mut self) -> io::Result<()> {
+        let known = self.known;
+        let (mut pids, mut tids) = (FxHashMap::default(), FxHashMap::default());
+        let mut declared = rustc_hash::FxHashSet::default();
+        for (at, thread) in known.census.selected() {
+            let process = known.census.process_of(at);
+            let (pid, tid, parent) = (process.pid.0, thread.tid.0, process_track(thread.process));
+            let owns_pid = *pids.entry(pid).or_insert(thread.process) == thread.process;
+            if declared.insert(thread.process) {
+                let host = if known.has_many_hosts() {
+                    format!("{}: ", known.host_of(at))
+                } else {
+                    String::new()
+                };
+                let name = format!("{host}{}", known.census.threads[process.leader].comm);
+                self.declare(match owns_pid {
+                    true => Track {
+                        id: parent,
+                        process: Some(ProcessTrack { pid, name }),
+                        ..Track::default()
+                    },
+                    false => {
+                        Track { id: parent, name: format!("{name} {pid}"), ..Track::default() }
+                    }
+                })?;
+            }
+            let (id, name) = (thread_track(at), thread.comm.to_string());
+            self.declare(match owns_pid && *tids.entry(tid).or_insert(at) == at {
+                true => {
+                    Track { id, thread: Some(ThreadTrack { pid, tid, name }), ..Track::default() }
+                }
+                false => Track { id, parent, name: format!("{name} {tid}"), ..Track::default() },
+            })?;
+        }
+        Ok(())
+    }
+
+    fn add_wait(&mut self, analysis: &Analysis, wait: &Wait) -> io::Result<()> {
+        let mut notes =
+            vec![note("state", wait.state().to_string()), self.stack_note(analysis, wait)?];
+        let reason = analysis.reason_of(wait);
+        let mut flow = None;
+        if let Some(wake) = wait.wake {
+            notes.push(note(
+                "woken by",
+                analysis.last_name(self.known, (wake.by, wake.stack), reason),
+            ));
+            if let Party::Thread(waker) = wake.by
+                && self.known.is_selected(waker)
+                && wake.time <= wait.ready
+                && wait.ready < wait.end
+            {
+                self.flows += 1;
+                flow = Some(self.flows);
+                self.event(
+                    waker,
+                    wake.time,
+                    TrackEvent { kind: INSTANT, flow, ..named("wake-up") },
+                )?;
+            }
+        }
+        let queued = if wait.cause == Cause::Preempted { "Preempted" } else { "Runnable" };
+        let queued_notes =
+            if wait.start == wait.ready { std::mem::take(&mut notes) } else { Vec::new() };
+        self.slice(
+            wait.thread,
+            wait.blocked(),
+            TrackEvent { annotations: notes, ..named(analysis.classifier.name(reason)) },
+        )?;
+        self.slice(
+            wait.thread,
+            wait.runnable(),
+            TrackEvent { annotations: queued_notes, ended_flow: flow, ..named(queued) },
+        )
+    }
+
+    fn stack_note(&mut self, analysis: &Analysis, wait: &Wait) -> io::Result<Annotation> {
+        let next_id = self.stacks.len() as u64 + 1;
+        let id = *self.stacks.entry((wait.cause, wait.stack())).or_insert(next_id);
+        if id == next_id {
+            let text = InternedText {
+                id,
+                text: analysis.joined(Activity::Waiting(wait.cause), wait.stack(), "\n"),
+            };
+            self.put(Packet {
+                interned: Some(InternedData { text: Some(text) }),
+                flags: NEEDS_STATE,
+                ..Packet::default()
+            })?;
+        }
+        Ok(Annotation { name: "stack".into(), text: None, interned_text: Some(id) })
+    }
+
+    fn slice(&mut self, thread: ThreadIx, span: Span, begin: TrackEvent) -> io::Result<()> {
+        if span.length() == Nanos::ZERO || !self.known.is_selected(thread) {
+            return Ok(());
+        }
+        self.event(thread, span.start, TrackEvent { kind: SLICE_BEGIN, ..begin })?;
+        self.event(thread, span.end, TrackEvent { kind: SLICE_END, ..TrackEvent::default() })
+    }
+
+    fn event(&mut self, thread: ThreadIx, time: Nanos, event: TrackEvent) -> io::Result<()> {
+        let timestamp =
+            Some((self.known.census.recording_of(thread).unix_time(time) - self.origin).0);
+        let event = Some(TrackEvent { track: thread_track(thread), ..event });
+        self.put(Packet { timestamp, event, flags: NEEDS_STATE, ..Packet::default() })
+    }
+
+    fn declare(&mut self, track: Track) -> io::Result<()> {
+        self.put(Packet { track: Some(track), ..Packet::default() })
+    }
+
+    fn put(&mut self, packet: Packet) -> io::Result<()> {
+        self.out
+            .write_all(&Trace { packet: Some(Packet { sequence: 1, ..packet }) }.encode_to_vec())
+    }
+}
+
+impl Collector for Timeline<'_> {
+    fn needs(&self) -> Needs {
+        Needs { runs: true, wakers: true, ..Needs::default() }
+    }
+
+    fn collect(&mut self, analysis: &Analysis, findings: &[Finding]) -> Result<(), Error> {
+        for finding in findings {
+            match *finding {
+                Finding::Wait(ref wait) if self.known.is_selected(wait.thread) => {
+                    if let Some(wait) = self.filter.apply(analysis, wait) {
+                        self.add_wait(analysis, &wait)?;
+                    }
+                }
+                Finding::Ran(thread, span, cpu) => {
+                    let annotations =
+                        cpu.map(|cpu| note("cpu", cpu.to_string())).into_iter().collect();
+                    self.slice(thread, span, TrackEvent { annotations, ..named("Running") })?;
+                }
+                Finding::Unknown(thread, span) => self.slice(thread, span, named("[lost]"))?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

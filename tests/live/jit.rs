@@ -1,0 +1,119 @@
+//! Frames of real runtimes get their names.
+
+use offtrace_tests::{Folded, Lab, MS, live_lab, wire};
+
+/// With a /tmp of its own, so that no map is left behind.
+const OWN_TMP: &str = "unshare --mount sh -c 'mount -t tmpfs none /tmp; exec \"$@\"' sh";
+
+/// The time of the stacks that have these parts of names, in this order.
+fn time_in(folded: &Folded, parts: &[&str]) -> u64 {
+    let has_all = |frames: &[String]| {
+        let mut frames = frames.iter();
+        parts.iter().all(|part| frames.any(|frame| frame.contains(part)))
+    };
+    folded.0.iter().filter(|(frames, _)| has_all(frames)).map(|(_, micros)| micros * 1000).sum()
+}
+
+/// Each workload waits 20 times for 20 ms.
+#[track_caller]
+fn assert_named(lab: &Lab, parts: &[&str]) {
+    let folded = lab.folded("");
+    assert!(time_in(&folded, parts) >= 380 * MS, "{:#?}", lab.folded("--min 15ms --max 40ms"));
+}
+
+#[test]
+fn a_reused_address_has_the_name_of_its_time_in_the_targets_own_namespaces() {
+    let lab = live_lab!();
+    lab.compile("jit");
+    lab.record(&format!("-- unshare --pid --fork {OWN_TMP} ./jit"));
+    let folded = lab.folded("");
+    assert_eq!(folded.heaviest("short_nap")[..4], ["jit", "main", "first tenant", "short_nap"]);
+    assert_eq!(
+        folded.heaviest("long_nap")[..4],
+        ["jit", "main", "second tenant(int, long)", "long_nap"]
+    );
+}
+
+#[test]
+fn a_map_that_is_a_trap_or_a_leftover_is_not_read() {
+    let lab = live_lab!();
+    lab.compile("jit");
+    lab.write("private", "70000000 40 private content\n");
+    for trap in [
+        "mkfifo $map",
+        "ln -s $PWD/private $map",
+        "cp private /tmp/other; ln /tmp/other $map",
+        "cp private $map; chown 12345 $map",
+        "cp private $map; touch -d -1hour $map",
+    ] {
+        lab.write("trap.sh", format!("map=/tmp/perf-$$.map; {trap}; exec ./jit quiet"));
+        lab.record(&format!("-- {OWN_TMP} sh trap.sh"));
+        assert!(!wire::contains(&lab.read("offcpu.trace"), b"private content"), "{trap}");
+        lab.analyze("folded").ok().says("JIT frames without names");
+    }
+}
+
+#[test]
+fn node() {
+    let lab = live_lab!("node");
+    lab.take("workloads/orders.js");
+    lab.record(&format!("--jit -- {OWN_TMP} node orders.js"));
+    assert_named(&lab, &["node::Start", "placeOrder", "waitForStock", "Wait"]);
+    lab.record("-- node orders.js");
+    lab.analyze("folded --min 15ms --max 40ms").ok().says("--perf-basic-prof");
+}
+
+#[test]
+fn python() {
+    let lab = live_lab!("python3.12");
+    lab.take("workloads/orders.py");
+    lab.record(&format!("--jit -- {OWN_TMP} python3.12 orders.py"));
+    assert_named(
+        &lab,
+        &["Py_BytesMain", "py::<module>", "py::place_order", "py::wait_for_stock", "nanosleep"],
+    );
+    lab.record("-- python3.12 orders.py");
+    lab.analyze("folded").ok().says("PYTHONPERFSUPPORT");
+}
+
+#[test]
+fn dotnet_launched_and_running() {
+    let lab = live_lab!("dotnet");
+    lab.take("workloads/orders.cs");
+    lab.take("workloads/build-dotnet");
+    lab.run("bash build-dotnet").ok();
+    let frames =
+        ["coreclr_execute_assembly", "Orders::Main", "Orders::PlaceOrder", "Orders::WaitForStock"];
+    lab.record(&format!("--jit -- {OWN_TMP} dotnet orders.dll"));
+    assert_named(&lab, &frames);
+
+    for option in ["--jit", ""] {
+        let mut target = lab.start(&format!("{OWN_TMP} dotnet orders.dll wait"));
+        std::fs::remove_file(lab.path("offcpu.trace")).unwrap();
+        let recorder =
+            lab.start_recording(&format!("record {option} -p {}", target.ready()), "offcpu.trace");
+        target.finish().ok();
+        recorder.finish().ok();
+        match option {
+            "--jit" => assert_named(&lab, &frames),
+            _ => drop(lab.analyze("folded").ok().says("DOTNET_PerfMapEnabled")),
+        }
+    }
+}
+
+#[test]
+fn jvm() {
+    let lab = live_lab!("jcmd");
+    lab.take("workloads/Orders.java");
+    lab.run("javac Orders.java").ok();
+    let mut target = lab.start(&format!("{OWN_TMP} java -XX:+PreserveFramePointer -Xcomp -XX:TieredStopAtLevel=1 -XX:-Inline Orders wait"));
+    let pid = target.ready();
+    lab.record(&format!("-p {pid} -d 0.3 -o early"));
+    lab.analyze("folded early").ok().says("jcmd PID Compiler.perfmap");
+
+    lab.run(&format!("nsenter --mount --target {pid} jcmd {pid} Compiler.perfmap")).ok();
+    let recorder = lab.start_recording(&format!("record -p {pid}"), "offcpu.trace");
+    target.finish().ok();
+    recorder.finish().ok();
+    assert_named(&lab, &["Orders.main", "Orders.placeOrder", "Orders.waitForStock", "JVM_Sleep"]);
+}

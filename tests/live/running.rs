@@ -1,0 +1,80 @@
+//! Running time and counters.
+
+use offtrace_tests::{MS, assert_near, live_lab, number, row, sum};
+
+#[test]
+fn cpu_samples_split_running_time_as_the_workload_does() {
+    let lab = live_lab!();
+    lab.compile("worker");
+    let run = lab.record("--on-cpu -- ./worker");
+    let on_cpu = lab.folded("--weight on-cpu --comm worker");
+    lab.assert_time(on_cpu.total(), run.truth("cpu_time"), 5.0);
+    lab.assert_time(on_cpu.time("main;heavy_work"), 300 * MS, 8.0);
+    lab.assert_time(on_cpu.time("main;light_work"), 100 * MS, 15.0);
+    assert!(
+        on_cpu
+            .through("heavy_work")
+            .any(|(frames, _)| frames.iter().any(|frame| frame.contains("clock_gettime")))
+    );
+    assert_eq!(
+        lab.folded("").time("main;rest"),
+        lab.folded("--weight wall").time("main;rest") - on_cpu.time("main;rest")
+    );
+
+    let observed = number(row(&lab.json("threads"), "comm", "worker"), "observed_ns");
+    assert_eq!(sum(&lab.json("top -n 0 --weight wall --comm worker"), "total_ns"), observed);
+    let svg = lab.analyze("flamegraph --weight wall").ok().stdout;
+    let is_red = |function: &str| {
+        let fill = svg
+            .split_once(&format!("<title>{function} ("))
+            .unwrap()
+            .1
+            .split_once("rgb(")
+            .unwrap()
+            .1;
+        let parts: Vec<u8> =
+            fill.split([',', ')']).take(3).map(|part| part.parse().unwrap()).collect();
+        parts[0] > parts[2]
+    };
+    assert!(is_red("heavy_work") && !is_red("do_nanosleep"));
+}
+
+#[test]
+fn the_vdso_has_names() {
+    let lab = live_lab!();
+    lab.write(
+        "clock.c",
+        "#include <time.h>\nint main(void) { for (time_t end = time(0) + 2; time(0) < end;) {} }",
+    );
+    lab.run("cc -O2 -o clock clock.c").ok();
+    lab.record("--on-cpu=4000 -d 0.5 -- ./clock");
+    assert!(
+        lab.folded("--weight on-cpu").time("clock;main;time") > 0 || cfg!(target_arch = "aarch64")
+    );
+    assert!(row(&lab.json("info")["modules"], "path", "[vdso]")["build_id"].is_string());
+}
+
+#[test]
+fn counters_agree_with_getrusage_even_for_a_short_life() {
+    let lab = live_lab!();
+    lab.compile("worker");
+    let run = lab.record(
+        "--counters task-clock,page-faults,context-switches,cpu-migrations,cycles -- ./worker",
+    );
+    let threads = lab.json("threads");
+    let (main, toucher) = (row(&threads, "comm", "worker"), row(&threads, "comm", "toucher"));
+    assert_near(number(toucher, "page_faults"), run.truth("toucher_faults"), 1.0);
+    lab.assert_time(number(main, "task_clock_ns"), run.truth("cpu_time"), 5.0);
+    assert!(
+        number(main, "context_switches").abs_diff(run.truth("switches")) <= 5,
+        "{main} {run:?}"
+    );
+    assert_eq!(main["task_clock_scaled"], false);
+    assert_eq!(number(&lab.json("processes")[0], "page_faults"), sum(&threads, "page_faults"));
+    assert_ne!(main["cycles"].is_u64(), run.stderr.contains("cannot count cycles"));
+
+    let part = |window| sum(&lab.json(&format!("threads --comm worker {window}")), "task_clock_ns");
+    assert!(part("--until 0.3") > 100 * MS && part("--from 0.3") > 100 * MS);
+    assert_eq!(part("--until 0.3") + part("--from 0.3"), part(""));
+    assert!(lab.analyze("threads").ok().stdout.contains("every 100ms"));
+}
