@@ -68,7 +68,7 @@ impl Lanes {
 
 impl Collector for Lanes {
     fn needs(&self) -> Needs {
-        Needs { runs: true, wakers: true, ..Needs::default() }
+        Needs { runs: true, ..Needs::default() }
     }
 
     fn collect(&mut self, analysis: &Analysis, findings: &[Finding]) -> Result<(), Error> {

@@ -150,6 +150,8 @@ impl Analysis {
     ) -> String {
         let thread =
             if let Party::Thread(at) = party.0 { known.census.threads.get(at) } else { None };
+        // After the time filters' end, the passes may have skipped different segments.
+        let thread = thread.filter(|thread| Some(thread.tid.0) == self.party_tid(party.0));
         thread.map_or_else(|| self.party(party, reason).0, |thread| thread.comm.to_utf8())
     }
 
