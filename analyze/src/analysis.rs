@@ -10,6 +10,8 @@ use crate::symbolize::Stacks;
 use crate::timeline::{Cause, Census, DescriptorNamer, Finding, Output, Tally, Timeline, Wait};
 use crate::{Error, Query};
 
+/// So few that their findings are still in the cache when the collectors get them.
+const BATCH_EVENTS: usize = 2048;
 const MAX_THREADS: usize = 1 << 20;
 const MAX_DICTIONARY_MIB: usize = 384;
 const MAX_NAMES_MIB: usize = 128;
@@ -72,7 +74,13 @@ impl Analysis {
         for piece in Pieces::read(&query.inputs, needed, &query.progress)? {
             let Some(mut chunk) = analysis.files.take_note(piece?) else { continue };
             analysis.stacks.absorb(std::mem::take(&mut chunk.definitions), chunk.header.is_some());
-            timeline.feed(&chunk, analysis.stacks.of_segment(), &mut out);
+            for batch in
+                timeline.begin(&chunk, analysis.stacks.of_segment(), &mut out).chunks(BATCH_EVENTS)
+            {
+                timeline.feed(batch, analysis.stacks.of_segment(), &mut out);
+                analysis.hand_out(&mut out, &mut namer, collectors)?;
+            }
+            timeline.advance(chunk.end, &mut out);
             check_dictionary(&analysis.stacks)?;
             check(out.census.threads.len(), MAX_THREADS, "threads")?;
             check(

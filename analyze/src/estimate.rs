@@ -4,14 +4,16 @@
 //! and the same power of two as their length. Borrowing moves time between stacks and never
 //! changes a total.
 
+use std::hash::{Hash, Hasher};
 use std::ops::AddAssign;
 
+use indexmap::IndexMap;
 use offtrace_format::{Nanos, State};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::analysis::Needs;
-use crate::index::StackIx;
-use crate::timeline::{Cause, Object, Parts, Party, Wait};
+use crate::index::{Position, StackIx};
+use crate::timeline::{Cause, Detail, Object, Parts, Party, Wait};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Activity {
@@ -21,7 +23,7 @@ pub enum Activity {
 }
 
 /// What time is summed by. The fields that a view does not need stay empty.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind {
     pub activity: Activity,
     pub stack: Option<StackIx>,
@@ -29,6 +31,18 @@ pub struct Kind {
     pub object: Option<Object>,
     pub preemptor: Option<Party>,
     pub waker: Option<(Party, Option<StackIx>)>,
+}
+
+/// It is hashed once for every wait, and in most views only its stack and state differ.
+impl Hash for Kind {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let stack = self.stack.map_or(0, |stack| stack.get() as u64 + 1);
+        hasher.write_u64(stack << 8 | u64::from(self.state.0));
+        if self.object.is_some() || self.preemptor.is_some() || self.waker.is_some() {
+            (self.object, self.preemptor, self.waker).hash(hasher);
+        }
+    }
 }
 
 impl Kind {
@@ -83,6 +97,13 @@ pub struct Sums {
 }
 
 impl Sums {
+    #[inline]
+    fn add(&mut self, wait: &Wait) {
+        self.whole.add(wait.length());
+        self.blocked.add(wait.blocked().length());
+        self.runnable.add(wait.runnable().length());
+    }
+
     pub fn mean_wait(&self) -> Option<Nanos> {
         Sum { time: self.blocked.time + self.runnable.time, ..self.whole }.mean()
     }
@@ -96,17 +117,52 @@ impl AddAssign for Sums {
     }
 }
 
-#[derive(Default)]
-struct Cell {
-    sums: Sums,
+/// The sampled waits of one kind and length class, as something to borrow from.
+#[derive(Clone, Copy, Default)]
+struct Stake {
+    time: Nanos,
     /// The time of the unsampled waits that its samples were taken in place of.
     stands_for: Nanos,
 }
 
+type Donor = (Kind, Stake);
+type ByKind<T> = IndexMap<Kind, T, FxBuildHasher>;
+
+/// Something for each length class, from the first that occurs to the last.
+#[derive(Default)]
+struct ByClass<T> {
+    first: u8,
+    items: Vec<T>,
+}
+
+impl<T: Default + Clone> ByClass<T> {
+    #[inline]
+    fn at(&mut self, class: u8) -> &mut T {
+        if usize::from(class.wrapping_sub(self.first)) >= self.items.len() {
+            self.widen(class);
+        }
+        &mut self.items[usize::from(class - self.first)]
+    }
+
+    #[cold]
+    fn widen(&mut self, class: u8) {
+        let first = if self.items.is_empty() { class } else { self.first };
+        self.first = first.min(class);
+        self.items.splice(..0, vec![T::default(); usize::from(first - self.first)]);
+        self.items.resize(self.items.len().max(usize::from(class - self.first) + 1), T::default());
+    }
+
+    fn into_iter(self) -> impl Iterator<Item = (u8, T)> {
+        (self.first..).zip(self.items)
+    }
+}
+
 #[derive(Default)]
 pub struct Ledger {
-    /// By kind and length class.
-    cells: FxHashMap<(Kind, Option<u8>), Cell>,
+    /// Waits that keep the kind that they have.
+    own: ByKind<(Sums, ByClass<Stake>)>,
+    /// Waits without a sample, by kind and length class.
+    unsampled: ByKind<ByClass<Sums>>,
     /// The sampled running time, and the number of samples.
     running: FxHashMap<Option<StackIx>, (Nanos, u64)>,
 }
@@ -122,14 +178,20 @@ impl Ledger {
             preemptor: wait.detail.filter(|_| needs.preemptors).and_then(|detail| detail.preemptor),
             waker: wait.wake.filter(|_| needs.wakers).map(|wake| (wake.by, wake.stack)),
         };
+        if let (None, Some(class)) = (wait.detail, wait.length_class) {
+            return slot(&mut self.unsampled, &kind).at(class).add(wait);
+        }
+        let (sums, stakes) = slot(&mut self.own, &kind);
+        sums.add(wait);
         // A wait whose sample has no stack has its own state, and so takes no part in borrowing.
-        let class = wait.length_class.filter(|_| wait.detail.is_none() || kind.stack.is_some());
-        let cell = self.cells.entry((kind, class)).or_default();
-        cell.sums.whole.add(wait.length());
-        cell.sums.blocked.add(wait.blocked().length());
-        cell.sums.runnable.add(wait.runnable().length());
-        let others = wait.detail.map_or(0, |detail| detail.period.saturating_sub(1));
-        cell.stands_for += Nanos(wait.length().0.saturating_mul(others.into()));
+        if let (Some(Detail { stack: Some(_), period, .. }), Some(class)) =
+            (wait.detail, wait.length_class)
+        {
+            let stake = stakes.at(class);
+            stake.time += wait.length();
+            stake.stands_for +=
+                Nanos(wait.length().0.saturating_mul(period.saturating_sub(1).into()));
+        }
     }
 
     pub fn add_cpu_sample(&mut self, stack: Option<StackIx>, period: Nanos) {
@@ -140,20 +202,22 @@ impl Ledger {
 
     /// Everything that the thread's observed time went to.
     pub fn close(self, parts: Parts, may_estimate: bool, mut emit: impl FnMut(Kind, Sums)) {
-        let mut cells: Vec<_> = self.cells.into_iter().collect();
-        cells.sort_unstable_by_key(|&((kind, class), _)| (class, kind));
-        let is_alike = |a: &((Kind, _), Cell), b: &((Kind, _), Cell)| {
-            (a.0.1, a.0.0.activity) == (b.0.1, b.0.0.activity)
-        };
-        for alike in cells.chunk_by(is_alike) {
-            let (stackless, donors) =
-                alike.split_at(alike.partition_point(|of| of.0.0.stack.is_none()));
-            donors.iter().for_each(|((kind, _), cell)| emit(*kind, cell.sums));
-            for &((kind, class), ref cell) in stackless {
-                if may_estimate && class.is_some() && !donors.is_empty() {
-                    borrow(kind, cell.sums, donors, &mut emit);
-                } else {
-                    emit(kind, cell.sums);
+        let mut donors = FxHashMap::<(Activity, u8), Vec<Donor>>::default();
+        for (kind, (sums, stakes)) in self.own {
+            emit(kind, sums);
+            let is_needed = may_estimate && !self.unsampled.is_empty();
+            for (class, stake) in
+                stakes.into_iter().filter(|(_, stake)| is_needed && stake.time > Nanos::ZERO)
+            {
+                donors.entry((kind.activity, class)).or_default().push((kind, stake));
+            }
+        }
+
+        for (kind, classes) in self.unsampled {
+            for (class, sums) in classes.into_iter() {
+                match donors.get(&(kind.activity, class)) {
+                    Some(donors) => borrow(kind, sums, donors, &mut emit),
+                    None => emit(kind, sums),
                 }
             }
         }
@@ -176,18 +240,19 @@ impl Ledger {
     }
 }
 
-fn borrow(
-    own: Kind,
-    sums: Sums,
-    donors: &[((Kind, Option<u8>), Cell)],
-    emit: &mut impl FnMut(Kind, Sums),
-) {
+/// `entry` would copy the key, which costs as much as the look-up.
+#[inline(always)]
+fn slot<'a, T: Default>(map: &'a mut ByKind<T>, kind: &Kind) -> &'a mut T {
+    let at = map.get_index_of(kind).unwrap_or_else(|| map.insert_full(*kind, T::default()).0);
+    &mut map[at]
+}
+
+fn borrow(own: Kind, sums: Sums, donors: &[Donor], emit: &mut impl FnMut(Kind, Sums)) {
     // A sample taken while every switch was sampled stands for no other. Only where samples were
     // lost, and none was thinned, are those all there is to go by.
-    let any_thinned = donors.iter().any(|(_, cell)| cell.stands_for > Nanos::ZERO);
-    let weight = |cell: &Cell| if any_thinned { cell.stands_for } else { cell.sums.whole.time };
-    for (share, ((donor, _), _)) in shares(donors.iter().map(|(_, cell)| weight(cell))).zip(donors)
-    {
+    let any_thinned = donors.iter().any(|(_, stake)| stake.stands_for > Nanos::ZERO);
+    let weight = |(_, stake): &Donor| if any_thinned { stake.stands_for } else { stake.time };
+    for (share, (donor, _)) in shares(donors.iter().map(weight)).zip(donors) {
         let (blocked, runnable) = (sums.blocked.lend(share), sums.runnable.lend(share));
         let time = blocked.time + runnable.time;
         let whole = Sum { time, estimated: time, ..sums.whole.lend(share) };
@@ -226,8 +291,7 @@ fn shares(weights: impl Iterator<Item = Nanos> + Clone) -> impl Iterator<Item = 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::index::{Position, ThreadIx};
-    use crate::timeline::Detail;
+    use crate::index::ThreadIx;
 
     /// Each wait is its length, and its stack and period if it was sampled.
     fn time_by_stack(

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! ```
-//! use offtrace_analyze::{Query, View, Weight};
+//! use offtrace_analyze::{Query, ThreadSummary, View, Weight};
 //!
 //! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/demo.trace");
 //! let mut query = Query::new(path);
@@ -19,7 +19,8 @@
 //!
 //! let (threads, _) = query.threads()?;
 //! for thread in threads {
-//!     println!("{}: {} waits for a lock, {} in all", thread.comm, thread.waits, thread.waited);
+//!     let ThreadSummary { comm, waits, waited, mean_wait, max_wait, .. } = thread;
+//!     println!("{comm}: {waits} lock waits, {waited} in all, mean {mean_wait}, longest {max_wait}");
 //! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

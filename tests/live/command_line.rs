@@ -25,6 +25,7 @@ fn bad_input_fails_before_anything_is_started_or_replaced() {
     lab.run("record -o no/such/folder -- touch started")
         .refuses(125, "cannot create no/such/folder");
     lab.run("record -o /dev/full -- touch started").refuses(125, "No space left");
+    lab.run("record -p 2147483646 2147483647").exits(125).says("-p 12,2147483647");
     assert!(!lab.path("started").exists());
     assert_eq!(lab.read("offcpu.trace"), b"earlier");
 }
@@ -98,6 +99,23 @@ fn all_takes_every_process_of_its_namespace_but_the_recorder() {
     assert_eq!(row(&threads, "comm", "sh")["pid"], 1);
     assert!(number(row(&threads, "comm", "sleep"), "blocked_ns") > 900 * MS);
     lab.assert_time(lab.folded("").time("main;wait_for_pipe"), run.truth("wait_for_pipe"), 2.0);
+}
+
+#[test]
+fn values_work_as_people_type_them() {
+    let lab = live_lab!();
+    let sleepers = [lab.start("sleep 60"), lab.start("sleep 60")];
+    let [one, other] = sleepers.each_ref().map(|sleeper| sleeper.pid());
+    for pids in [format!("{one}, {other}"), format!("{one}\n{other}\n")] {
+        lab.record(&format!("-p '{pids}' -d '0.1 S' --buffer-size 1MiB --stack-size '8 kb' --on-cpu=2kHz --max-stack-rate 20k"));
+        let info = lab.json("info");
+        assert_eq!((number(&info, "threads"), number(&info, "duration_ns")), (2, 100 * MS));
+        for option in
+            ["buffer_size=1 MiB", "stack_size=8 KiB", "on_cpu=2000", "max_stack_rate=20000"]
+        {
+            assert!(info["options"].as_str().unwrap().contains(option), "{info}");
+        }
+    }
 }
 
 #[test]

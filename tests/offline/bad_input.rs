@@ -57,6 +57,9 @@ fn a_filter_that_matches_nothing_fails() {
 fn wrong_usage_has_status_2() {
     let lab = lab();
     lab.analyze("top --min 5").exits(2).says("5ms");
+    lab.analyze("top --from 1,5s").exits(2).says("decimals or thousands");
+    lab.analyze("top --until 1m30").exits(2).says("1m30s");
+    lab.analyze("top -p ''").exits(2).says("an id is");
     lab.analyze("top --state sleeping").exits(2).says("one letter");
     lab.analyze("top --focus (").exits(2).says("unclosed group");
     lab.analyze("top --reason locks").refuses(2, "choose from lock,");

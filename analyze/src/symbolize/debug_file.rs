@@ -75,16 +75,16 @@ struct Symbol {
 
 pub struct DebugFile {
     pub file: Candidate,
-    dwarf: Option<Loader>,
+    supplement: Option<PathBuf>,
+    dwarf: OnceCell<Option<Loader>>,
     symbols: OnceCell<Vec<Symbol>>,
     kernel_text: OnceCell<Option<u64>>,
 }
 
 impl DebugFile {
-    pub fn load(file: Candidate, supplement: Option<&Path>) -> Self {
-        let dwarf =
-            file.has_dwarf.then(|| Loader::new_with_sup(&file.path, supplement).ok()).flatten();
-        Self { file, dwarf, symbols: OnceCell::new(), kernel_text: OnceCell::new() }
+    pub fn new(file: Candidate, supplement: Option<PathBuf>) -> Self {
+        let (dwarf, symbols, kernel_text) = Default::default();
+        Self { file, supplement, dwarf, symbols, kernel_text }
     }
 
     pub fn address_of(&self, module: &Module, offset: u64) -> Option<u64> {
@@ -99,8 +99,9 @@ impl DebugFile {
     /// The function at `address`, then those inlined into it.
     pub fn frames(&self, address: u64) -> Vec<SourceFrame> {
         let mut frames = Vec::new();
-        let Some(Ok(mut found)) = self.dwarf.as_ref().map(|dwarf| dwarf.find_frames(address))
-        else {
+        let load = || Loader::new_with_sup(&self.file.path, self.supplement.as_ref()).ok();
+        let dwarf = self.dwarf.get_or_init(|| self.file.has_dwarf.then(load)?);
+        let Some(Ok(mut found)) = dwarf.as_ref().map(|dwarf| dwarf.find_frames(address)) else {
             return frames;
         };
         loop {

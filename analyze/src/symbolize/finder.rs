@@ -49,7 +49,7 @@ impl Finder {
             };
             Some(self.best(build_id, &path)?.path)
         });
-        Some(DebugFile::load(file, supplement.as_deref()))
+        Some(DebugFile::new(file, supplement))
     }
 
     /// One with DWARF, or else the largest symbol table: it is likely the unstripped one.

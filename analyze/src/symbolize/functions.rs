@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use offtrace_format::{Module, Text};
 
-use super::Place;
 use super::debug_file::{DebugFile, SourceFrame};
 use super::demangle::{demangle, without_clone_suffix};
+use super::{Place, trim};
 use crate::StackOptions;
 
 #[derive(Clone, Debug)]
@@ -30,12 +30,13 @@ pub fn resolve(
     // A return address can lie just past its function, so the call before it is looked up.
     let lookup = place.offset.saturating_sub(place.is_return.into());
     let debug = module.and_then(|(module, file)| Some((file?, file?.address_of(module, lookup)?)));
+    // What the C library inlines into itself tells nothing, and its DWARF is slow to unpack.
+    let is_c_library =
+        module.is_some_and(|(of, _)| trim::is_c_library(file_name(&of.path.to_utf8())));
+    let source = debug.filter(|_| options.lines || !is_c_library);
     let mut frames =
-        debug.map(|(file, address)| file.frames(address)).unwrap_or_default().into_iter();
+        source.map(|(file, address)| file.frames(address)).unwrap_or_default().into_iter();
     let outer = frames.next().unwrap_or_default();
-    // glibc inlines each system call wrapper into itself, under an internal name.
-    let alias = outer.name.clone().filter(|name| name.starts_with("__GI_") && !options.lines);
-    let frames = frames.filter(|frame| frame.name != alias);
 
     let stored = stored.filter(|(_, name)| !name.as_bytes().is_empty());
     let symbol = stored.map(|(start, name)| (start, name.to_utf8())).or_else(|| {

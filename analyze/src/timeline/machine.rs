@@ -77,7 +77,7 @@ impl OpenWait {
         Self { began, cause, detail, wake: None, early_wake: None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn after_switch(time: Nanos, preempted: bool, detail: Option<Detail>) -> Self {
         // Before Linux 4.17 there was no flag, and a recording by perf may lack it too.
         let is_runnable = preempted || detail.is_some_and(|detail| detail.state == State::RUNNABLE);
@@ -113,7 +113,7 @@ impl Machine {
         self.close(time, Step::Edge, phase)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self, time: Nanos, step: Step) -> Option<Stretch> {
         let next = match (step, &mut self.phase) {
             (Step::SwitchIn(cpu), _) => Phase::Running { cpu, wake: None },
@@ -170,7 +170,7 @@ impl Machine {
     }
 
     /// Names the stretch that `step` ends.
-    #[inline]
+    #[inline(always)]
     fn close(&mut self, end: Nanos, step: Step, next: Phase) -> Stretch {
         let span = Span { start: self.since, end: end.max(self.since) };
         self.since = span.end;
@@ -205,7 +205,7 @@ impl Machine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn waited(&self, Span { start, end }: Span, open: OpenWait, is_cut: bool) -> Stretch {
         // Only a switch-in without a later wake-up proves that the early one was for this wait.
         let wake = open.wake.or(open.early_wake.filter(|_| !is_cut));

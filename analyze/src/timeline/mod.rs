@@ -8,7 +8,7 @@ mod recording;
 mod roster;
 mod tally;
 
-use offtrace_format::{Chunk, Header};
+use offtrace_format::{Chunk, Event, Header, Nanos};
 
 use crate::index::StackIx;
 use crate::input::Window;
@@ -40,14 +40,34 @@ impl Timeline {
         Self { window, replay: None, is_repeat: false }
     }
 
+    /// Takes in a chunk's first events. [`feed`](Self::feed) takes those that are returned.
     /// `stacks` translates the segment's stack ids.
-    pub fn feed(&mut self, chunk: &Chunk, stacks: &[StackIx], out: &mut Output) {
+    pub fn begin<'a>(
+        &mut self,
+        chunk: &'a Chunk,
+        stacks: &[StackIx],
+        out: &mut Output,
+    ) -> &'a [Event] {
         if let Some(header) = &chunk.header {
             self.open_segment(header, out);
         }
+        let Some(replay) = self.replay.as_mut().filter(|_| !self.is_repeat) else {
+            return &[];
+        };
+        out.tally.add_chunk(chunk);
+        replay.begin(chunk, stacks, out)
+    }
+
+    pub fn feed(&mut self, events: &[Event], stacks: &[StackIx], out: &mut Output) {
+        if let Some(replay) = &mut self.replay {
+            replay.feed(events, stacks, out);
+        }
+    }
+
+    /// Once all events of a chunk that ends at `end` have been fed.
+    pub fn advance(&mut self, end: Nanos, out: &mut Output) {
         if let Some(replay) = self.replay.as_mut().filter(|_| !self.is_repeat) {
-            out.tally.add_chunk(chunk);
-            replay.feed(chunk, stacks, out);
+            replay.advance(end, out);
         }
     }
 

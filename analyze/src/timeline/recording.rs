@@ -62,16 +62,28 @@ impl Replay {
         true
     }
 
-    pub fn feed(&mut self, chunk: &Chunk, stacks: &[StackIx], out: &mut Output) {
-        // A segment opens by naming every live thread. Whoever is not named ended in the gap.
+    /// A segment opens by naming every live thread. Whoever is not named ended in the gap.
+    pub fn begin<'a>(
+        &mut self,
+        chunk: &'a Chunk,
+        stacks: &[StackIx],
+        out: &mut Output,
+    ) -> &'a [Event] {
         let opening = chunk.events.partition_point(|event| event.time <= self.segment_start);
         let (opening, rest) = chunk.events.split_at(opening);
-        opening.iter().for_each(|event| self.handle(event, stacks, out));
+        self.feed(opening, stacks, out);
         if chunk.end > self.segment_start {
             self.roster.end_suspended(out);
         }
-        rest.iter().for_each(|event| self.handle(event, stacks, out));
-        self.now = chunk.end;
+        rest
+    }
+
+    pub fn feed(&mut self, events: &[Event], stacks: &[StackIx], out: &mut Output) {
+        events.iter().for_each(|event| self.handle(event, stacks, out));
+    }
+
+    pub fn advance(&mut self, end: Nanos, out: &mut Output) {
+        self.now = end;
         out.census.recordings[self.recording].end = self.now;
         self.roster.settle_due(self.now, out);
     }
@@ -85,32 +97,35 @@ impl Replay {
     #[inline]
     fn handle(&mut self, event: &Event, stacks: &[StackIx], out: &mut Output) {
         let Event { time, cpu, tid, .. } = *event;
-        let step = match &event.kind {
-            EventKind::SwitchIn => Step::SwitchIn(cpu),
+        match &event.kind {
+            EventKind::SwitchIn => self.roster.step(tid, time, Step::SwitchIn(cpu), out),
             EventKind::SwitchOut(switch) => {
                 out.tally.switches += 1;
                 out.tally.sampled_switches += u64::from(switch.sample.is_some());
                 out.tally.thinned_samples +=
                     u64::from(switch.sample.is_some_and(|of| of.period > 1));
                 let detail = switch.sample.map(|sample| self.detail(&sample, stacks, out));
-                let step = Step::SwitchOut { preempted: switch.preempted, detail };
-                if time >= self.lost_until {
-                    step
-                } else {
+                self.roster.step(
+                    tid,
+                    time,
+                    Step::SwitchOut { preempted: switch.preempted, detail },
+                    out,
+                );
+                if time < self.lost_until {
                     // Its next switch-in may be among the lost records.
-                    self.roster.step(tid, time, step, out);
-                    Step::Edge
+                    self.roster.step(tid, time, Step::Edge, out);
                 }
             }
             EventKind::Wakeup(wakeup) => {
                 out.tally.wakeups += 1;
-                Step::Woken(self.wake(time, wakeup, stacks, out))
+                let wake = self.wake(time, wakeup, stacks, out);
+                self.roster.step(tid, time, Step::Woken(wake), out);
             }
-            _ => return self.handle_rare(event, stacks, out),
-        };
-        self.roster.step(tid, time, step, out);
+            _ => self.handle_rare(event, stacks, out),
+        }
     }
 
+    #[inline(never)]
     fn handle_rare(&mut self, event: &Event, stacks: &[StackIx], out: &mut Output) {
         let Event { time, cpu, tid, .. } = *event;
         let is_in_window = (self.window.start..self.window.end).contains(&time);
@@ -202,7 +217,7 @@ impl Replay {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn detail(&mut self, sample: &Sample, stacks: &[StackIx], out: &mut Output) -> Detail {
         let preemptor = sample.next.filter(|_| sample.state == State::RUNNABLE);
         Detail {
@@ -218,7 +233,7 @@ impl Replay {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn wake(&mut self, time: Nanos, wakeup: &Wakeup, stacks: &[StackIx], out: &mut Output) -> Wake {
         let by = match wakeup.waker {
             Waker::Thread(tid) => self.roster.party(tid, out),

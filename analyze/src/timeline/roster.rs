@@ -68,13 +68,14 @@ impl Roster {
         self.processes.get(&Pid(leader.0)).copied()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn party(&mut self, tid: Tid, out: &mut Output) -> Party {
         let known = self.thread(tid).map(Party::Thread).or_else(|| self.others.get(&tid).copied());
         known.unwrap_or_else(|| self.add_outsider(tid, Text::default(), out))
     }
 
-    #[inline]
+    /// Inlined with all that it calls, it shrinks to the one kind of step that each caller has.
+    #[inline(always)]
     pub fn step(&mut self, tid: Tid, time: Nanos, step: Step, out: &mut Output) {
         let Some(live) = self.live.get_mut(&tid) else {
             return out.tally.count_if(true, "events_without_thread");
@@ -300,7 +301,7 @@ impl Live {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn book(&mut self, stretch: Stretch, window: Span, out: &mut Output) {
         match stretch {
             Stretch::Ran(span, cpu) => {

@@ -18,67 +18,72 @@ pub fn unpack(
     (start, end): (Nanos, Nanos),
     defined: &Defined,
 ) -> Result<Vec<Event>, Failure> {
-    let mut columns = Columns([&[]; Column::COUNT]);
+    let mut columns =
+        Columns { rest: [&[]; Column::COUNT], stacks: defined.stacks(), is_malformed: false };
     while !record.is_empty() {
         let (tag, bytes) = tagged::take(&mut record).ok_or(MALFORMED)?;
         match Column::index_of(tag) {
-            Some(index) => columns.0[index] = bytes,
+            Some(index) => columns.rest[index] = bytes,
             None => super::skip_unknown("column", tag)?,
         }
     }
-    let kinds = std::mem::take(&mut columns.0[Column::Kind as usize]);
+    let kinds = std::mem::take(&mut columns.rest[Column::Kind as usize]);
     if kinds.len() > MAX_CHUNK_EVENTS {
         return Err(Fault::TooLarge("the number of events in a chunk").into());
     }
 
     let mut events = Vec::with_capacity(kinds.len());
     let mut time = start;
-    for &kind in kinds {
-        let low = columns.byte(Column::TimeLow)?;
-        time +=
-            Nanos(columns.number::<u64>(Column::TimeHigh)?.saturating_mul(256) | u64::from(low));
-        let cpu = Cpu(columns.number(Column::Cpu)?);
-        let tid = Tid(columns.number(Column::Tid)?);
-        if let Some(kind) = columns.kind(kind)? {
-            defined.check_event(&kind)?;
-            events.push(Event { time, cpu, tid, kind });
+    for &code in kinds {
+        let [low, high] = Column::for_time(code);
+        time += Nanos(u64::from(columns.byte(low)) | columns.number(high).saturating_mul(256));
+        let (cpu, tid) = (Cpu(columns.small(Column::Cpu)), Tid(columns.small(Column::Tid)));
+        let event = |kind| Event { time, cpu, tid, kind };
+        // Each arm builds its event where it goes. Copying a large enum would take most of the time.
+        match code {
+            kind::SWITCH_IN => events.push(event(EventKind::SwitchIn)),
+            kind::SLEPT | kind::PREEMPTED => {
+                let out = SwitchOut { preempted: code == kind::PREEMPTED, sample: None };
+                events.push(event(EventKind::SwitchOut(out)));
+            }
+            kind::SLEPT_SAMPLED | kind::PREEMPTED_SAMPLED => {
+                let preempted = code == kind::PREEMPTED_SAMPLED;
+                let out = SwitchOut { preempted, sample: Some(columns.sample()) };
+                events.push(event(EventKind::SwitchOut(out)));
+            }
+            kind::WAKEUP => events.push(event(EventKind::Wakeup(columns.wakeup()))),
+            kind::CPU_SAMPLE => events.push(event(EventKind::CpuSample(columns.cpu_sample()))),
+            kind::EXIT => events.push(event(EventKind::Exit)),
+            kind::FIRST_WITH_DETAILS.. => {
+                if let Some(kind) = columns.details(code)? {
+                    defined.check_event(&kind)?;
+                    events.push(event(kind));
+                }
+            }
+            // A kind from a later release.
+            _ => {}
         }
     }
-    if time > end || columns.0.iter().any(|rest| !rest.is_empty()) {
+    if time > end || columns.is_malformed || columns.rest.iter().any(|rest| !rest.is_empty()) {
         return Err(MALFORMED.into());
     }
     Ok(events)
 }
 
-/// The unread rest of each column.
-struct Columns<'a>([&'a [u8]; Column::COUNT]);
+/// A value that is missing or out of range reads as 0, and condemns the whole chunk at the end.
+struct Columns<'a> {
+    rest: [&'a [u8]; Column::COUNT],
+    /// How many are defined.
+    stacks: u32,
+    is_malformed: bool,
+}
 
 impl Columns<'_> {
     /// `None` is a kind from a later release.
-    #[inline]
-    fn kind(&mut self, code: u8) -> Result<Option<EventKind>, Fault> {
-        let out = |preempted, sample| EventKind::SwitchOut(SwitchOut { preempted, sample });
-        Ok(Some(match code {
-            kind::SWITCH_IN => EventKind::SwitchIn,
-            kind::SLEPT => out(false, None),
-            kind::PREEMPTED => out(true, None),
-            kind::SLEPT_SAMPLED => out(false, Some(self.sample()?)),
-            kind::PREEMPTED_SAMPLED => out(true, Some(self.sample()?)),
-            kind::WAKEUP => EventKind::Wakeup(self.wakeup()?),
-            kind::CPU_SAMPLE => EventKind::CpuSample(CpuSample {
-                period: Nanos(self.number(Column::CpuSample)?),
-                stack: self.optional(Column::CpuSample)?.map(StackId),
-            }),
-            kind::EXIT => EventKind::Exit,
-            kind::FIRST_WITH_DETAILS.. => return self.details(code),
-            _ => return Ok(None),
-        }))
-    }
-
     #[cold]
     fn details(&mut self, code: u8) -> Result<Option<EventKind>, Fault> {
-        let length: usize = self.number(Column::Details)?;
-        let bytes = self.0[Column::Details as usize].split_off(..length).ok_or(MALFORMED)?;
+        let length = self.small(Column::Details) as usize;
+        let bytes = self.rest[Column::Details as usize].split_off(..length).ok_or(MALFORMED)?;
         Ok(Some(match code {
             kind::PRESENT => EventKind::Present(payload::decode(bytes)?),
             kind::FORK => EventKind::Fork(payload::decode(bytes)?),
@@ -95,53 +100,85 @@ impl Columns<'_> {
         }))
     }
 
-    #[inline]
-    fn sample(&mut self) -> Result<Sample, Fault> {
-        Ok(Sample {
-            origin: Origin(self.byte(Column::Origin)?),
-            period: self.number(Column::Period)?,
-            state: State(self.byte(Column::State)?),
-            raw_state: self.number(Column::RawState)?,
-            priority: varint::unzigzag(self.number(Column::Priority)?),
-            next: self.optional(Column::Next)?.map(Tid),
-            stack: self.optional(Column::Stack)?.map(StackId),
-            object: match (self.number(Column::Object)?, self.number(Column::Object)?) {
+    #[inline(always)]
+    fn sample(&mut self) -> Sample {
+        Sample {
+            origin: Origin(self.byte(Column::Origin)),
+            period: self.small(Column::Period),
+            state: State(self.byte(Column::State)),
+            raw_state: self.small(Column::RawState),
+            priority: varint::unzigzag(self.small(Column::Priority)),
+            next: self.optional(Column::Next).map(Tid),
+            stack: self.stack(Column::Stack),
+            object: match (self.number(Column::Object), self.number(Column::Object)) {
                 (object::FUTEX, address) => Some(Object::Futex(address)),
-                (object::DESCRIPTOR, number) => Some(Object::Descriptor(narrow(number)?)),
+                (object::DESCRIPTOR, number) => Some(Object::Descriptor(self.narrow(number))),
                 _ => None,
             },
-        })
+        }
     }
 
-    #[inline]
-    fn wakeup(&mut self) -> Result<Wakeup, Fault> {
-        let waker = match (self.number(Column::Waker)?, self.number(Column::Waker)?) {
+    #[inline(always)]
+    fn wakeup(&mut self) -> Wakeup {
+        let waker = match (self.number(Column::Waker), self.small(Column::Waker)) {
             (waker::THREAD, tid) => Waker::Thread(Tid(tid)),
-            (waker::INVISIBLE, _) => Waker::Invisible,
             (waker::HARD_INTERRUPT, _) => Waker::HardInterrupt,
             (waker::SOFT_INTERRUPT, _) => Waker::SoftInterrupt,
-            _ => return Err(MALFORMED),
+            (other, _) => {
+                self.is_malformed |= other != waker::INVISIBLE;
+                Waker::Invisible
+            }
         };
-        Ok(Wakeup { waker, stack: self.optional(Column::WakerStack)?.map(StackId) })
+        Wakeup { waker, stack: self.stack(Column::WakerStack) }
     }
 
-    #[inline]
-    fn byte(&mut self, column: Column) -> Result<u8, Fault> {
-        self.0[column as usize].split_off_first().copied().ok_or(MALFORMED)
+    fn cpu_sample(&mut self) -> CpuSample {
+        CpuSample {
+            period: Nanos(self.number(Column::CpuSample)),
+            stack: self.stack(Column::CpuSample),
+        }
     }
 
-    #[inline]
-    fn number<T: TryFrom<u64>>(&mut self, column: Column) -> Result<T, Fault> {
-        narrow(varint::take(&mut self.0[column as usize]).ok_or(MALFORMED)?)
+    #[inline(always)]
+    fn stack(&mut self, column: Column) -> Option<StackId> {
+        let id = self.optional(column)?;
+        self.is_malformed |= id >= self.stacks;
+        Some(StackId(id))
     }
 
-    #[inline]
-    fn optional(&mut self, column: Column) -> Result<Option<u32>, Fault> {
-        self.number::<u64>(column)?.checked_sub(1).map(narrow).transpose()
+    #[inline(always)]
+    fn optional(&mut self, column: Column) -> Option<u32> {
+        self.number(column).checked_sub(1).map(|value| self.narrow(value))
     }
-}
 
-#[inline]
-fn narrow<T: TryFrom<u64>>(value: u64) -> Result<T, Fault> {
-    T::try_from(value).map_err(|_| MALFORMED)
+    #[inline(always)]
+    fn small(&mut self, column: Column) -> u32 {
+        let value = self.number(column);
+        self.narrow(value)
+    }
+
+    #[inline(always)]
+    fn narrow(&mut self, value: u64) -> u32 {
+        self.or_zero(value.try_into().ok())
+    }
+
+    #[inline(always)]
+    fn number(&mut self, column: Column) -> u64 {
+        let value = varint::take(&mut self.rest[column as usize]);
+        self.or_zero(value)
+    }
+
+    #[inline(always)]
+    fn byte(&mut self, column: Column) -> u8 {
+        let value = self.rest[column as usize].split_off_first().copied();
+        self.or_zero(value)
+    }
+
+    #[inline(always)]
+    fn or_zero<T: Default>(&mut self, value: Option<T>) -> T {
+        value.unwrap_or_else(|| {
+            self.is_malformed = true;
+            T::default()
+        })
+    }
 }

@@ -3,7 +3,7 @@
 pub const SNIFF_BYTES: usize = 512;
 
 const SIGNATURES: &[(&[u8], &str)] = &[
-    (b"PERFILE2", "a perf.data file, which `perf report` reads"),
+    (b"PERFILE2", "a perf.data file; convert it with `record --import FILE`"),
     (b"2ELIFREP", "a perf.data file, which `perf report` reads"),
     (b"\x17\x08\x44tracing", "a trace.dat file, which `trace-cmd report` reads"),
     (b"\x1f\x8b", "a gzip file; unpack it first"),

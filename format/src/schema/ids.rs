@@ -70,3 +70,33 @@ impl FromStr for Tid {
         parse_task_id(text).map(Self)
     }
 }
+
+/// One or more ids. It parses from `12,34`, and from what `pidof` and `pgrep` print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IdList<Id>(pub Vec<Id>);
+
+impl<Id: FromStr<Err = ParseIdError>> FromStr for IdList<Id> {
+    type Err = ParseIdError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIdError> {
+        let words = text.split(',').flat_map(str::split_whitespace);
+        let ids: Vec<Id> = words.map(str::parse).collect::<Result<_, _>>()?;
+        // A `pidof` that found nothing must not come to mean "everything".
+        if ids.is_empty() { Err(ParseIdError) } else { Ok(Self(ids)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_parses_as_people_and_programs_write_it() {
+        for text in ["12,34", "12, 34", "12 34", "12\n34\n", " 12 ,34,"] {
+            assert_eq!(text.parse(), Ok(IdList(vec![Pid(12), Pid(34)])), "{text:?}");
+        }
+        for text in ["", " , ", "0", "-1", "12-34", "12;34", "nginx", "4294967295"] {
+            assert_eq!(text.parse::<IdList<Tid>>(), Err(ParseIdError), "{text:?}");
+        }
+    }
+}

@@ -17,7 +17,7 @@ const HOUR: u64 = 60 * MINUTE;
 /// Nanoseconds: a length of time, or an instant on the host's monotonic clock.
 ///
 /// Arithmetic saturates, so no value in a file can overflow it. It prints in human units and
-/// parses from text such as `250us`, `1.5s` or `2m`; a bare number is seconds.
+/// parses from text such as `250us`, `1.5s` or `1m30s`; a bare number is seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub struct Nanos(pub u64);
 
@@ -90,35 +90,71 @@ impl fmt::Display for Nanos {
 
 /// The text is no length of time.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("write a time as a number with ns, us, ms, s, m or h, such as 250us, 1.5s or 2m")]
 #[non_exhaustive]
-pub struct ParseTimeError;
+pub enum ParseTimeError {
+    /// It is not numbers with units.
+    #[error("write a time as a number with ns, us, ms, s, m, h or d, such as 250us, 1.5s or 1m30s")]
+    Malformed,
+    /// It has a comma.
+    #[error("a comma could mark decimals or thousands; write 1.5s or 1500ms")]
+    Comma,
+    /// It has several numbers, and their units are missing or do not descend.
+    #[error("give each number its unit, the largest first, as in 1m30s")]
+    Parts,
+    /// It is over 584 years.
+    #[error("that is longer than any recording")]
+    TooLong,
+}
 
 impl FromStr for Nanos {
     type Err = ParseTimeError;
 
     fn from_str(text: &str) -> Result<Self, ParseTimeError> {
-        let text = text.trim();
-        let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
-        let (number, unit) = text.split_at(digits);
-        let unit = match unit.trim().to_lowercase().as_str() {
-            "ns" => 1,
-            "us" | "µs" | "μs" => MICROSECOND,
-            "ms" => MILLISECOND,
-            "" | "s" | "sec" => SECOND,
-            "m" | "min" => MINUTE,
-            "h" => HOUR,
-            _ => return Err(ParseTimeError),
-        };
-        // In whole numbers, because floating point would turn 0.29s into 289,999,999 ns.
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let exact = || {
-            let mantissa: u128 = format!("{whole}{fraction}").parse().ok()?;
-            let scale = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
-            u64::try_from(mantissa.checked_mul(unit.into())? / scale).ok()
-        };
-        exact().map(Self).ok_or(ParseTimeError)
+        if text.contains(',') {
+            return Err(ParseTimeError::Comma);
+        }
+        let text = text.trim().to_lowercase();
+        let is_digit = |c: char| c.is_ascii_digit() || c == '.';
+        let (mut rest, mut total, mut last_unit) = (text.as_str(), 0_u64, None);
+        loop {
+            let (number, after) = rest.split_at(rest.find(|c| !is_digit(c)).unwrap_or(rest.len()));
+            let (name, after) = after.split_at(after.find(is_digit).unwrap_or(after.len()));
+            let unit = match name.trim() {
+                "" if last_unit.is_some() || !after.is_empty() => Err(ParseTimeError::Parts),
+                name => unit_ns(name).ok_or(ParseTimeError::Malformed),
+            }?;
+            if last_unit.replace(unit).is_some_and(|last| last <= unit) {
+                return Err(ParseTimeError::Parts);
+            }
+            let part = multiply(number, unit).ok_or(ParseTimeError::Malformed)?;
+            let sum = u64::try_from(part).ok().and_then(|part| total.checked_add(part));
+            (rest, total) = (after, sum.ok_or(ParseTimeError::TooLong)?);
+            if rest.is_empty() {
+                return Ok(Self(total));
+            }
+        }
     }
+}
+
+fn unit_ns(name: &str) -> Option<u64> {
+    Some(match name.strip_suffix('s').filter(|word| word.chars().count() > 1).unwrap_or(name) {
+        "ns" | "nsec" | "nanosecond" => 1,
+        "us" | "µs" | "μs" | "usec" | "microsecond" => MICROSECOND,
+        "ms" | "msec" | "millisecond" => MILLISECOND,
+        "" | "s" | "sec" | "second" => SECOND,
+        "m" | "min" | "minute" => MINUTE,
+        "h" | "hr" | "hour" => HOUR,
+        "d" | "day" => 24 * HOUR,
+        _ => return None,
+    })
+}
+
+/// In whole numbers, because floating point would turn 0.29s into 289,999,999 ns.
+fn multiply(number: &str, unit_ns: u64) -> Option<u128> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let mantissa: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let scale = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
+    Some(mantissa.checked_mul(unit_ns.into())? / scale)
 }
 
 #[cfg(test)]
@@ -152,11 +188,29 @@ mod tests {
             ("2m", 2 * MINUTE),
             (".5", SECOND / 2),
             ("7", 7 * SECOND),
+            ("1.5S", 3 * SECOND / 2),
+            ("5 µs", 5000),
+            ("10 seconds", 10 * SECOND),
+            ("1m30s", 90 * SECOND),
+            ("1 hour 5 mins", 65 * MINUTE),
+            ("1d", 24 * HOUR),
         ] {
             assert_eq!(text.parse(), Ok(Nanos(nanos)), "{text}");
         }
-        for text in ["", "s", "-1s", "1,5s", "1.2.3", "1d", "1e3", "99999999999h"] {
-            assert_eq!(text.parse::<Nanos>(), Err(ParseTimeError), "{text}");
+        for (text, error) in [
+            ("", ParseTimeError::Malformed),
+            ("s", ParseTimeError::Malformed),
+            ("-1s", ParseTimeError::Malformed),
+            ("1.2.3", ParseTimeError::Malformed),
+            ("1e3", ParseTimeError::Malformed),
+            ("1:30", ParseTimeError::Malformed),
+            ("1,500s", ParseTimeError::Comma),
+            ("1m30", ParseTimeError::Parts),
+            ("1 000s", ParseTimeError::Parts),
+            ("1s 2s", ParseTimeError::Parts),
+            ("99999999999h", ParseTimeError::TooLong),
+        ] {
+            assert_eq!(text.parse::<Nanos>(), Err(error), "{text}");
         }
     }
 }

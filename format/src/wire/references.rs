@@ -20,6 +20,10 @@ impl Defined {
         self.bytes
     }
 
+    pub fn stacks(&self) -> u32 {
+        self.stacks
+    }
+
     pub fn module(&mut self, bytes: usize) -> Result<ModuleId, Fault> {
         self.charge(bytes)?;
         Ok(ModuleId(next(&mut self.modules)))

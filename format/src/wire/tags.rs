@@ -34,11 +34,25 @@ pub enum Column {
     WakerStack,
     CpuSample,
     Details,
+    InTimeLow,
+    InTimeHigh,
 }
 
 impl Column {
-    pub const COUNT: usize = Self::Details as usize + 1;
+    pub const COUNT: usize = Self::InTimeHigh as usize + 1;
     const FIRST_TAG: u16 = REQUIRED + 1;
+
+    /// Where the time of an event of this kind goes: its low byte, and the rest.
+    ///
+    /// The low byte is noise, which would spoil the compression of the rest. A switch-in follows
+    /// its switch-out so regularly that it compresses far better on its own.
+    #[inline]
+    pub fn for_time(kind: u8) -> [Self; 2] {
+        match kind {
+            kind::SWITCH_IN => [Self::InTimeLow, Self::InTimeHigh],
+            _ => [Self::TimeLow, Self::TimeHigh],
+        }
+    }
 
     pub fn tags() -> impl Iterator<Item = u16> {
         (Self::FIRST_TAG..).take(Self::COUNT)

@@ -2,7 +2,7 @@
 
 use bincode::Encode;
 
-use crate::wire::tags::{Column, kind, object, waker};
+use crate::wire::tags::{Column, kind, object, record, waker};
 use crate::wire::{payload, tagged, varint};
 use crate::{Event, EventKind, Fault, Nanos, Object, Sample, Waker, Wakeup};
 
@@ -27,24 +27,26 @@ impl Columns {
     pub fn push(&mut self, event: &Event, since_previous: Nanos) -> Result<(), Fault> {
         let kind = self.kind(&event.kind)?;
         self.byte(Column::Kind, kind);
-        // The low byte is noise. Kept apart, it does not spoil the compression of the rest.
-        self.byte(Column::TimeLow, since_previous.0 as u8);
-        self.number(Column::TimeHigh, since_previous.0 >> 8);
+        let [low, high] = Column::for_time(kind);
+        self.byte(low, since_previous.0 as u8);
+        self.number(high, since_previous.0 >> 8);
         self.number(Column::Cpu, event.cpu.0);
         self.number(Column::Tid, event.tid.0);
         Ok(())
     }
 
-    /// Returns the payload of an `EVENTS` record and starts afresh.
-    pub fn take(&mut self) -> Vec<u8> {
-        let mut record = Vec::new();
+    /// Appends an `EVENTS` record and starts afresh. Returns where each column ends in `records`.
+    pub fn move_into(&mut self, records: &mut Vec<u8>) -> Vec<usize> {
+        let (mut payload, mut ends) = (Vec::new(), Vec::new());
         for (tag, column) in Column::tags().zip(&mut self.columns) {
             if !column.is_empty() {
-                tagged::put(&mut record, tag, column);
+                tagged::put(&mut payload, tag, column);
+                ends.push(payload.len());
                 column.clear();
             }
         }
-        record
+        tagged::put(records, record::EVENTS, &payload);
+        ends.iter().map(|end| records.len() - payload.len() + end).collect()
     }
 
     fn kind(&mut self, event: &EventKind) -> Result<u8, Fault> {

@@ -1,6 +1,7 @@
 //! The streaming writer.
 
 mod columns;
+mod compress;
 
 use std::io::Write;
 
@@ -13,8 +14,8 @@ use crate::{
     StackId, Symbol, SymbolId, WriteError,
 };
 use columns::Columns;
+use compress::Compressor;
 
-const ZSTD_LEVEL: i32 = 3;
 /// Together these keep a chunk well inside the reader's limits.
 const FULL_CHUNK_EVENTS: usize = 1 << 15;
 const FULL_CHUNK_BYTES: usize = 1 << 20;
@@ -25,7 +26,7 @@ const FULL_CHUNK_BYTES: usize = 1 << 20;
 /// error would go unseen: end with [`close`](Self::close).
 pub struct Writer<W> {
     sink: W,
-    compressor: zstd::bulk::Compressor<'static>,
+    compressor: Compressor,
     bytes_written: u64,
     segment: u32,
     sequence: u32,
@@ -41,7 +42,7 @@ impl<W: Write> Writer<W> {
     pub fn new(sink: W, header: &Header) -> Result<Self, WriteError> {
         let mut writer = Self {
             sink,
-            compressor: zstd::bulk::Compressor::new(ZSTD_LEVEL)?,
+            compressor: Compressor::new()?,
             bytes_written: 0,
             segment: 0,
             sequence: 0,
@@ -157,14 +158,15 @@ impl<W: Write> Writer<W> {
     }
 
     fn write_chunk(&mut self, until: Nanos, closes_trace: bool) -> Result<(), WriteError> {
-        if self.columns.event_count() > 0 {
-            tagged::put(&mut self.records, record::EVENTS, &self.columns.take());
-        }
+        let column_ends = match self.columns.event_count() {
+            0 => Vec::new(),
+            _ => self.columns.move_into(&mut self.records),
+        };
         if closes_trace {
             tagged::put(&mut self.records, record::END, &[]);
         }
         self.now = self.now.max(until);
-        let body = self.compressor.compress(&self.records)?;
+        let body = self.compressor.compress(&self.records, &column_ends)?;
         let mut chunk = Envelope {
             version: FORMAT_VERSION,
             segment: self.segment,

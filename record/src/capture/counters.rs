@@ -36,8 +36,10 @@ impl Groups {
     pub fn of(wanted: &[Counter], notices: &mut Vec<Notice>) -> Self {
         let mut groups = Self::default();
         for &counter in wanted {
-            let group =
-                if source(counter).is_ok() { &mut groups.software } else { &mut groups.hardware };
+            let group = match source(counter) {
+                Source::Software(_) => &mut groups.software,
+                Source::Hardware(_) => &mut groups.hardware,
+            };
             match try_out(counter) {
                 Ok(()) if group.contains(&counter) || group.len() == MAX_GROUP_COUNTERS => {}
                 Ok(()) => group.push(counter),
@@ -88,8 +90,8 @@ impl Groups {
                 if lane == Lane::SoftwareCounts { &self.software } else { &self.hardware }
             {
                 match source(counter) {
-                    Ok(event) => group.add(event, &counting)?,
-                    Err(event) => group.add(event, &counting)?,
+                    Source::Software(event) => group.add(event, &counting)?,
+                    Source::Hardware(event) => group.add(event, &counting)?,
                 };
             }
             rings.connect(group.leader().file(), cpu, lane)?;
@@ -135,20 +137,25 @@ fn open_clock(leader: &PerfEvent, cpu: Cpu) -> io::Result<File> {
 pub fn try_out(counter: Counter) -> io::Result<()> {
     let (own_thread, opts) = ((Proc::CURRENT, config::Cpu::ALL), config::Opts::default());
     match source(counter) {
-        Ok(event) => PerfEvent::new(event, own_thread, opts).map(drop),
-        Err(event) => PerfEvent::new(event, own_thread, opts).map(drop),
+        Source::Software(event) => PerfEvent::new(event, own_thread, opts).map(drop),
+        Source::Hardware(event) => PerfEvent::new(event, own_thread, opts).map(drop),
     }
 }
 
-fn source(counter: Counter) -> Result<Software, Hardware> {
+enum Source {
+    Software(Software),
+    Hardware(Hardware),
+}
+
+fn source(counter: Counter) -> Source {
     match counter {
         // On a CPU, the time between two readings is the running thread's own.
-        Counter::TaskClock => Ok(Software::CpuClock),
-        Counter::PageFaults => Ok(Software::PageFault),
-        Counter::ContextSwitches => Ok(Software::CtxSwitch),
-        Counter::CpuMigrations => Ok(Software::CpuMigration),
-        Counter::Cycles => Err(Hardware::CpuCycle),
-        Counter::Instructions => Err(Hardware::Instr),
-        Counter::CacheMisses => Err(Hardware::CacheMiss),
+        Counter::TaskClock => Source::Software(Software::CpuClock),
+        Counter::PageFaults => Source::Software(Software::PageFault),
+        Counter::ContextSwitches => Source::Software(Software::CtxSwitch),
+        Counter::CpuMigrations => Source::Software(Software::CpuMigration),
+        Counter::Cycles => Source::Hardware(Hardware::CpuCycle),
+        Counter::Instructions => Source::Hardware(Hardware::Instr),
+        Counter::CacheMisses => Source::Hardware(Hardware::CacheMiss),
     }
 }

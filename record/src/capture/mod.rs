@@ -21,3 +21,5 @@ pub use parse::{Bytes, Parsed, REGISTER_MASK, call_chain, side_record, stack_cop
 pub use rings::Rings;
 pub use sources::Sources;
 pub use targets::{Selection, Task};
+#[cfg(fuzzing)]
+pub use {parse::Parser, rings::Lane};

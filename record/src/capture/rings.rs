@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::fd::AsRawFd;
 
 use offtrace_format::{Cpu, Ring};
@@ -14,7 +15,9 @@ use crate::{ByteSize, Error, Notice};
 
 /// What the default rings of all CPUs take at most, up to 256 CPUs.
 const TOTAL_BYTES: u64 = 320 << 20;
-const STACK_RING_BYTES: std::ops::RangeInclusive<u64> = 512 << 10..=16 << 20;
+const STACK_RING_BYTES: RangeInclusive<u64> = 512 << 10..=16 << 20;
+/// A sample reserves its whole copy of the stack, so an unthinned storm fills 16 MiB in 5 ms.
+const UNTHINNED_STACK_RING_BYTES: RangeInclusive<u64> = 512 << 10..=64 << 20;
 /// Two samples of the largest size.
 const SMALLEST_STACK_RING_BYTES: u64 = 128 << 10;
 /// `_IO('$', 5)`, which the crate has no method for.
@@ -72,7 +75,8 @@ impl Rings {
         if let Some(ByteSize(bytes)) = requested {
             return Self::map_sized(factory, cpus, &lanes, |_| bytes.next_power_of_two());
         }
-        let wanted_bytes = default_stack_ring_bytes(cpus.len(), &lanes);
+        let wanted_bytes =
+            default_stack_ring_bytes(cpus.len(), &lanes, factory.sparse_period.is_some());
         let mut bytes = wanted_bytes;
         loop {
             let size = |lane: Lane| match bytes / 4 * lane.quarters() {
@@ -135,10 +139,11 @@ impl Rings {
     }
 }
 
-fn default_stack_ring_bytes(cpus: usize, lanes: &[Lane]) -> u64 {
+fn default_stack_ring_bytes(cpus: usize, lanes: &[Lane], is_thinned: bool) -> u64 {
+    let range = if is_thinned { STACK_RING_BYTES } else { UNTHINNED_STACK_RING_BYTES };
     let quarters: u64 = lanes.iter().map(|lane| lane.quarters()).sum();
     let share = TOTAL_BYTES * 4 / quarters / cpus.max(1) as u64;
-    1 << share.clamp(*STACK_RING_BYTES.start(), *STACK_RING_BYTES.end()).ilog2()
+    1 << share.clamp(*range.start(), *range.end()).ilog2()
 }
 
 #[cfg(test)]
@@ -155,7 +160,7 @@ mod tests {
             Lane::HardwareCounts,
         ];
         for (cpus, count) in (1..=256).flat_map(|cpus| (2..=5).map(move |count| (cpus, count))) {
-            let stack_bytes = default_stack_ring_bytes(cpus, &lanes[..count]);
+            let stack_bytes = default_stack_ring_bytes(cpus, &lanes[..count], false);
             assert!(stack_bytes.is_power_of_two());
             let cpu_bytes = stack_bytes + stack_bytes / 4 * (count as u64 - 1);
             assert!(cpu_bytes * cpus as u64 <= 320 << 20, "{cpus} CPUs, {count} rings");

@@ -188,6 +188,13 @@ pub fn build_id_of(file: &File) -> Option<Vec<u8>> {
     Some(Elf::open(file.try_clone().ok()?)?.build_id)
 }
 
+/// Where a folder of debug files keeps the one with this id.
+pub fn build_id_path(build_id: &[u8]) -> Option<String> {
+    let (first, rest) = build_id.split_first()?;
+    let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+    Some(format!(".build-id/{first:02x}/{rest}"))
+}
+
 pub fn build_id(notes: NoteIterator<impl FileHeader<Endian = LittleEndian>>) -> Option<Vec<u8>> {
     let mut notes = notes.map_while(Result::ok);
     let note = notes.find(|of| of.name() == b"GNU" && of.n_type(LE) == elf::NT_GNU_BUILD_ID)?;

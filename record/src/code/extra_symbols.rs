@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::elf::Elf;
+use super::elf::{Elf, build_id_path};
 use super::open::{follow_in_root, reopen};
 use super::symbol_table::SymbolTable;
 
@@ -31,10 +31,9 @@ pub fn find(elf: &Elf, path: &[u8], root: &str) -> SymbolTable {
 }
 
 fn debug_paths(elf: &Elf, path: &Path) -> Option<Vec<PathBuf>> {
-    let (first, rest) = elf.build_id.split_first()?;
-    let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+    let stem = build_id_path(&elf.build_id)?;
     let system = Path::new("usr/lib/debug");
-    let mut paths = vec![system.join(format!(".build-id/{first:02x}/{rest}.debug"))];
+    let mut paths = vec![system.join(format!("{stem}.debug"))];
     if let (Some(link), Some(folder)) =
         (elf.debug_link(), path.parent().and_then(|folder| folder.strip_prefix("/").ok()))
     {

@@ -14,7 +14,7 @@ mod unwind_table;
 pub use address_space::{AddressSpace, Code, Mapping, Site};
 pub use binary::{Binary, BinaryId};
 pub use catalog::{ANONYMOUS, Catalog};
-pub use elf::build_id_of;
+pub use elf::{build_id_of, build_id_path};
 pub use jit_map::JitMap;
 pub use kernel::KernelSymbols;
 pub use open::{follow_in_root, open_in_root, reopen};

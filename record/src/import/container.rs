@@ -18,6 +18,8 @@ const RECORD_HEADER_BYTES: usize = 8;
 const MAX_SECTION_BYTES: u64 = 64 << 20;
 const MAX_METADATA_BYTES: usize = 128 << 20;
 const MAX_EVENTS: usize = 4096;
+/// A real record has a time, and so takes a few bytes however well it is compressed.
+const MAX_RECORDS_PER_BYTE: u64 = 16;
 
 const RECORD_ATTR: u32 = 64;
 const RECORD_TRACING_DATA: u32 = 66;
@@ -86,6 +88,7 @@ impl Container {
     ) -> Result<(), E> {
         let mut decoder = Decoder::new().map_err(ImportError::from)?;
         let (mut plain, mut block) = (Vec::new(), vec![0; 128 << 10]);
+        let mut records_left = 0;
         self.is_cut = self.for_each_stored(|kind, record, _| {
             let body = &record[RECORD_HEADER_BYTES..];
             let mut packed = match kind {
@@ -95,6 +98,7 @@ impl Container {
                 }
                 _ => return take(record),
             };
+            records_left += MAX_RECORDS_PER_BYTE * record.len() as u64;
             // All compressed records are one stream, and a record inside can span two of them.
             loop {
                 let step = decoder.run_on_buffers(packed, &mut block);
@@ -108,6 +112,9 @@ impl Container {
                     if record.len() < RECORD_HEADER_BYTES {
                         return Err(ImportError::Malformed("a compressed record").into());
                     }
+                    records_left = records_left.checked_sub(1).ok_or(ImportError::Unsupported(
+                        "it unpacks to more records than a recording can",
+                    ))?;
                     take(record)?;
                     rest = &rest[record.len()..];
                 }

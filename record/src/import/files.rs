@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::description::Description;
-use crate::code::{KernelSymbols, build_id_of, follow_in_root, reopen};
+use crate::code::{KernelSymbols, build_id_of, build_id_path, follow_in_root, reopen};
 use crate::raw::MappedFile;
 
 const KERNEL: &str = "[kernel.kallsyms]";
@@ -67,12 +67,5 @@ fn open(path: &Path) -> Option<File> {
 
 /// `perf record` copies what it saw into `~/.debug`.
 fn cached(build_id: &[u8], name: &str) -> Option<PathBuf> {
-    let hex: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
-    Some(
-        std::env::home_dir()?
-            .join(".debug/.build-id")
-            .join(hex.get(..2)?)
-            .join(hex.get(2..)?)
-            .join(name),
-    )
+    Some(std::env::home_dir()?.join(".debug").join(build_id_path(build_id)?).join(name))
 }

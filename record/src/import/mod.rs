@@ -32,6 +32,8 @@ use survey::{BLOCK_RECORDS, Survey};
 
 /// What may wait to be put in order. perf's own rounds are far smaller.
 const MAX_UNORDERED_BYTES: usize = 512 << 20;
+/// A waiting record also takes spare room in its list, and room for sorting.
+const SLOT_BYTES: usize = 3 * size_of::<Input>();
 const PERF_LINE: &str =
     "perf record -e sched:sched_switch --switch-events --call-graph dwarf -o perf.data -- COMMAND";
 
@@ -184,7 +186,7 @@ impl Replay<'_> {
                 let catalog = &mut self.pipeline.joiner.catalog;
                 let mapping = catalog
                     .resolve_imported(&file, build_id, || self.files.binary(&file, build_id));
-                self.waiting_bytes += size_of::<Input>();
+                self.waiting_bytes += SLOT_BYTES;
                 return self.sorter.extend([Input::Mapping(stamp, mapping.into())]);
             }
             // The survey has taken in what perf made up about the threads that existed already.
@@ -221,7 +223,7 @@ impl Replay<'_> {
             _ => {}
         }
         for raw in [Raw { stamp, body }].into_iter().chain(implied) {
-            self.waiting_bytes += raw.weight_bytes();
+            self.waiting_bytes += SLOT_BYTES + raw.weight_bytes();
             self.sorter.extend([Input::Record(raw)]);
         }
     }
@@ -234,11 +236,8 @@ impl Replay<'_> {
             return Ok(());
         }
         for input in self.sorter.release(horizon) {
-            self.waiting_bytes -= if let Input::Record(raw) = &input {
-                raw.weight_bytes()
-            } else {
-                size_of::<Input>()
-            };
+            self.waiting_bytes -=
+                SLOT_BYTES + if let Input::Record(raw) = &input { raw.weight_bytes() } else { 0 };
             self.pipeline.process(input).map_err(Error::from)?;
         }
         let start = self.pipeline.start;

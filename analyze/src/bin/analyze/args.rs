@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
 use offtrace_analyze::{By, Diff, Error, Export, Format, Input, Query, View, Weight};
 
 use crate::filters::{Filters, Scope, Stacks};
+use crate::manual;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,6 +31,12 @@ Exit status: 0 fine, 1 failed, 2 wrong usage, 3 not whole under --strict, 4 diff
 pub struct Cli {
     #[command(subcommand)]
     view: Option<Command>,
+    /// Print completions for this shell
+    #[arg(long, value_name = "SHELL", exclusive = true, ignore_case = true, display_order = 998)]
+    completions: Option<Shell>,
+    /// Print the man page
+    #[arg(long, exclusive = true, display_order = 998)]
+    man: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -197,6 +205,11 @@ enum Program {
 }
 
 /// What the command line comes to.
+pub enum Request {
+    Analyze(Box<Task>),
+    Print(Vec<u8>),
+}
+
 pub struct Task {
     pub query: Query,
     pub view: View,
@@ -206,8 +219,17 @@ pub struct Task {
     pub shows_warnings: bool,
 }
 
-pub fn parse() -> Result<Task, clap::Error> {
-    let cli = Cli::try_parse()?;
+pub fn parse() -> Result<Request, clap::Error> {
+    Ok(match Cli::try_parse()? {
+        Cli { completions: Some(shell), .. } => {
+            Request::Print(manual::completions(Cli::command(), shell))
+        }
+        Cli { man: true, .. } => Request::Print(manual::man_page(Cli::command())?),
+        cli => Request::Analyze(task(cli)?.into()),
+    })
+}
+
+fn task(cli: Cli) -> Result<Task, clap::Error> {
     let Some(command) = cli.view else {
         let is_view =
             |path: &&PathBuf| !path.exists() && Cli::command().find_subcommand(path).is_some();
@@ -262,9 +284,12 @@ pub fn parse() -> Result<Task, clap::Error> {
     })
 }
 
-/// A mistyped view is taken for a trace, so its error names the views too.
+/// A mistyped view, or a second id, is taken for a trace. Its error says so too.
 pub fn with_hint(error: &Error) -> String {
     match error {
+        Error::Open { path, .. } if path.as_bytes().iter().all(u8::is_ascii_digit) => {
+            format!("{error}, or join ids with commas, as in -p 12,{path}")
+        }
         Error::Open { path, .. } if path.as_bytes().iter().all(u8::is_ascii_lowercase) => {
             format!("{error}, or a view that `analyze --help` lists")
         }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use offtrace_analyze::{Frames, Pattern, Query, Reason, ReasonRule};
-use offtrace_format::{Nanos, Pid, State, Tid};
+use offtrace_format::{IdList, Nanos, Pid, State, Tid};
 
 const STATES: &str = "RSDTtXZPI?";
 
@@ -12,11 +12,11 @@ const STATES: &str = "RSDTtXZPI?";
 #[command(next_help_heading = "Filters")]
 pub struct Scope {
     /// Only these processes
-    #[arg(short, long, value_name = "PIDS", value_delimiter = ',')]
-    pid: Vec<Pid>,
+    #[arg(short, long, value_name = "PIDS")]
+    pid: Vec<IdList<Pid>>,
     /// Only these threads
-    #[arg(short, long, value_name = "TIDS", value_delimiter = ',')]
-    tid: Vec<Tid>,
+    #[arg(short, long, value_name = "TIDS")]
+    tid: Vec<IdList<Tid>>,
     /// Only the time from here on, counted from the first input's start
     #[arg(long, value_name = "TIME")]
     from: Option<Nanos>,
@@ -102,7 +102,8 @@ pub struct Stacks {
 impl Scope {
     pub fn apply(self, query: &mut Query) {
         let filter = &mut query.filter;
-        (filter.pids, filter.tids) = (self.pid, self.tid);
+        filter.pids = self.pid.into_iter().flat_map(|list| list.0).collect();
+        filter.tids = self.tid.into_iter().flat_map(|list| list.0).collect();
         (filter.from, filter.until) = (self.from, self.until);
     }
 }

@@ -3,12 +3,14 @@
 mod args;
 mod console;
 mod filters;
+mod manual;
+mod memory;
 mod output;
 
-use std::io::{ErrorKind, IsTerminal};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 
-use args::Task;
+use args::{Request, Task};
 use offtrace_analyze::{Error, Outcome};
 use output::Output;
 
@@ -19,7 +21,12 @@ const ABOVE_THRESHOLD: u8 = 4;
 
 fn main() -> ExitCode {
     let task = match args::parse() {
-        Ok(task) => task,
+        Ok(Request::Analyze(task)) => task,
+        Ok(Request::Print(text)) => {
+            return io::stdout()
+                .write_all(&text)
+                .map_or_else(|error| failure(&error.into()), |()| ExitCode::SUCCESS);
+        }
         Err(usage) => {
             let _ = usage.print();
             return if usage.use_stderr() { WRONG_USAGE.into() } else { ExitCode::SUCCESS };
@@ -28,7 +35,7 @@ fn main() -> ExitCode {
     match console::with_progress(&task.query.progress, || run(&task)) {
         Ok(outcome) => {
             // The summary shows them itself, and a terminal would show both.
-            if !(task.shows_warnings && task.output.is_none() && std::io::stdout().is_terminal()) {
+            if !(task.shows_warnings && task.output.is_none() && io::stdout().is_terminal()) {
                 outcome
                     .warnings
                     .iter()
@@ -41,12 +48,16 @@ fn main() -> ExitCode {
                 _ => ExitCode::SUCCESS,
             }
         }
-        Err(Error::Write(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
-        Err(error) => {
-            console::say(args::with_hint(&error));
-            if matches!(error, Error::Usage(_)) { WRONG_USAGE } else { FAILED }.into()
-        }
+        Err(error) => failure(&error),
     }
+}
+
+fn failure(error: &Error) -> ExitCode {
+    if matches!(error, Error::Write(cause) if cause.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    console::say(args::with_hint(error));
+    if matches!(error, Error::Usage(_)) { WRONG_USAGE } else { FAILED }.into()
 }
 
 fn run(task: &Task) -> Result<Outcome, Error> {

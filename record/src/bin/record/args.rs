@@ -3,8 +3,10 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Parser, ValueEnum};
-use offtrace_format::{Nanos, Pid, Tid};
+use clap::error::ErrorKind;
+use clap::{ArgGroup, CommandFactory, Parser, ValueEnum};
+use clap_complete::Shell;
+use offtrace_format::{IdList, Nanos, Pid, Tid};
 use offtrace_record::{ByteSize, Counter, Options, Output, Target, Unwind};
 
 const EXAMPLES: &str = "\
@@ -43,13 +45,13 @@ const LIVE_ONLY: [&str; 14] = [
 #[derive(Debug, Parser)]
 #[command(name = "record", version, after_help = EXAMPLES, arg_required_else_help = true)]
 #[command(group = ArgGroup::new("target").args(["pid", "tid", "cgroup", "all", "check", "import"]))]
-pub struct Args {
+struct Args {
     /// Record these processes, with their present and future descendants
-    #[arg(short, long, value_name = "PIDS", value_delimiter = ',')]
-    pid: Vec<Pid>,
+    #[arg(short, long, value_name = "PIDS")]
+    pid: Vec<IdList<Pid>>,
     /// Record only these threads
-    #[arg(short, long, value_name = "TIDS", value_delimiter = ',')]
-    tid: Vec<Tid>,
+    #[arg(short, long, value_name = "TIDS")]
+    tid: Vec<IdList<Tid>>,
     /// Record the threads in this cgroup and below it
     #[arg(short = 'G', long, value_name = "CGROUP")]
     cgroup: Option<PathBuf>,
@@ -67,7 +69,7 @@ pub struct Args {
     import: Option<PathBuf>,
     /// Record nothing; list what this host allows, and how to mend the rest
     #[arg(long, conflicts_with = "command")]
-    pub check: bool,
+    check: bool,
 
     /// Where the trace goes; - is standard output. An existing file is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "offcpu.trace")]
@@ -110,7 +112,7 @@ pub struct Args {
     #[arg(long, value_name = "N|unlimited", value_parser = rate)]
     max_stack_rate: Option<Rate>,
     /// Sample running threads too, so many times a second [default: 1000]
-    #[arg(long, value_name = "HZ", num_args = 0..=1, require_equals = true, default_missing_value = "1000", value_parser = number::<u32>)]
+    #[arg(long, value_name = "HZ", num_args = 0..=1, require_equals = true, default_missing_value = "1000", value_parser = frequency)]
     on_cpu: Option<u32>,
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = counter, help = COUNTERS_HELP)]
     counters: Vec<Counter>,
@@ -118,6 +120,12 @@ pub struct Args {
     #[arg(long)]
     jit: bool,
 
+    /// Print completions for this shell
+    #[arg(long, value_name = "SHELL", exclusive = true, ignore_case = true)]
+    completions: Option<Shell>,
+    /// Print the man page
+    #[arg(long, exclusive = true)]
+    man: bool,
     /// The command to run. With a target, it only sets how long to record
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -140,9 +148,19 @@ fn rate(text: &str) -> Result<Rate, &'static str> {
     if text.trim().eq_ignore_ascii_case("unlimited") {
         return Ok(Rate(None));
     }
-    number(text)
+    frequency(text)
         .map(|rate| Rate(Some(rate)))
         .map_err(|_| "give a whole number, such as 10000, or `unlimited`")
+}
+
+/// `997`, `10k` or `1 kHz`.
+fn frequency(text: &str) -> Result<u32, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let text = text.strip_suffix("hz").or(text.strip_suffix("/s")).unwrap_or(&text).trim_end();
+    match text.strip_suffix('k') {
+        Some(thousands) => number::<u32>(thousands).map(|count| count.saturating_mul(1000)),
+        None => number(text),
+    }
 }
 
 fn number<T: std::str::FromStr>(text: &str) -> Result<T, &'static str> {
@@ -161,14 +179,48 @@ fn sudo_caller() -> Option<(u32, u32)> {
     id("SUDO_UID").zip(id("SUDO_GID")).filter(|_| rustix::process::getuid().is_root())
 }
 
+/// What the command line comes to.
+pub enum Task {
+    Record(Box<Options>),
+    Check,
+    Print(Vec<u8>),
+}
+
+pub fn parse() -> Result<Task, clap::Error> {
+    let args = Args::try_parse()?;
+    let mut text = Vec::new();
+    if let Some(shell) = args.completions {
+        clap_complete::generate(shell, &mut Args::command(), "record", &mut text);
+        return Ok(Task::Print(text));
+    } else if args.man {
+        // The examples are aligned, which only unfilled text keeps.
+        clap_mangen::Man::new(Args::command().after_help(None)).render(&mut text)?;
+        let examples = EXAMPLES.trim_start_matches("Examples:\n").replace('-', r"\-");
+        text.extend(format!(".SH EXAMPLES\n.nf\n{examples}\n.fi\n").bytes());
+        return Ok(Task::Print(text));
+    }
+    // As after `-p $(pidof NAME)`.
+    if let Some(number) = args.command.first().and_then(|word| word.to_str()?.parse::<u32>().ok()) {
+        let message = format!(
+            "{number} would be run as the command; join it to its option, as in -p 12,{number} or --on-cpu={number}"
+        );
+        return Err(Args::command().error(ErrorKind::InvalidValue, message));
+    }
+    Ok(if args.check { Task::Check } else { Task::Record(args.into_options().into()) })
+}
+
 impl Args {
-    pub fn into_options(self) -> Options {
+    fn into_options(self) -> Options {
         let mut options = Options::new(match self {
             Self { all: true, .. } => Target::All,
             Self { import: Some(path), .. } => Target::PerfData(path),
             Self { cgroup: Some(name), .. } => Target::Cgroup(name),
-            _ if !self.pid.is_empty() => Target::Processes(self.pid),
-            _ if !self.tid.is_empty() => Target::Threads(self.tid),
+            _ if !self.pid.is_empty() => {
+                Target::Processes(self.pid.into_iter().flat_map(|list| list.0).collect())
+            }
+            _ if !self.tid.is_empty() => {
+                Target::Threads(self.tid.into_iter().flat_map(|list| list.0).collect())
+            }
             _ => Target::Command,
         });
         options.command = self.command;

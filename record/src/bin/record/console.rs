@@ -1,4 +1,4 @@
-//! Everything that `record` says. Only the list of `--check` goes to standard output.
+//! Everything that `record` says. Only what was asked for goes to standard output.
 
 use std::ffi::OsStr;
 use std::fmt::Display;
@@ -16,6 +16,12 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 /// A closed standard error is no reason to stop.
 pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("record: {message}\n").as_bytes());
+}
+
+/// Returns whether that worked. A reader that has left is no failure.
+pub fn print(text: &[u8]) -> bool {
+    let failure = io::stdout().write_all(text).err();
+    failure.filter(|error| error.kind() != io::ErrorKind::BrokenPipe).map(say).is_none()
 }
 
 /// Shows notices, and on a terminal a status line, until `finished` disconnects.

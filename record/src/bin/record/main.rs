@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
-use clap::Parser;
+use args::Task;
 use offtrace_record::{Control, Launched, check, record};
 
 /// As with `env` and `timeout`: a status that a command is unlikely to have.
@@ -18,14 +18,13 @@ const OWN_FAILURE: u8 = 125;
 const GRACE: Duration = Duration::from_secs(1);
 
 fn main() -> ExitCode {
-    let options = match args::Args::try_parse() {
-        Ok(args) if args.check => {
-            return if console::list(&check()) { ExitCode::SUCCESS } else { OWN_FAILURE.into() };
-        }
-        Ok(args) => args.into_options(),
+    let options = match args::parse() {
+        Ok(Task::Record(options)) => options,
+        Ok(Task::Check) => return status(console::list(&check())),
+        Ok(Task::Print(text)) => return status(console::print(&text)),
         Err(usage) => {
             let _ = usage.print();
-            return if usage.use_stderr() { OWN_FAILURE.into() } else { ExitCode::SUCCESS };
+            return status(!usage.use_stderr());
         }
     };
     let control = Control::default();
@@ -50,6 +49,10 @@ fn main() -> ExitCode {
             OWN_FAILURE.into()
         }
     }
+}
+
+fn status(has_worked: bool) -> ExitCode {
+    if has_worked { ExitCode::SUCCESS } else { OWN_FAILURE.into() }
 }
 
 /// The command is never killed: once told to stop, the recorder leaves without it.
