@@ -16,7 +16,7 @@ pub struct Sieve {
     reasons: Vec<ReasonIx>,
     lengths: std::ops::RangeInclusive<Nanos>,
     /// Any filter looks at states, reasons or stacks.
-    is_choosy: bool,
+    pub is_choosy: bool,
     stack_verdicts: RefCell<List<StackIx, Option<bool>>>,
 }
 

@@ -39,7 +39,11 @@ pub struct Stamp {
 impl Stamp {
     /// The idle task and tasks outside the recorder's PID namespace have id 0, reaped ones -1.
     pub fn is_visible(&self) -> bool {
-        self.tid.0 != 0 && self.tid.0 != u32::MAX && self.pid.0 != u32::MAX
+        self.tid.0 != 0 && !self.is_reaped()
+    }
+
+    pub fn is_reaped(&self) -> bool {
+        self.tid.0 == u32::MAX || self.pid.0 == u32::MAX
     }
 }
 
@@ -62,7 +66,7 @@ pub enum Body {
     /// The stamp names the task that was running.
     Waking {
         wakee: GlobalTid,
-        waker: Waker,
+        waker: RawWaker,
         stack: Option<Box<Capture>>,
     },
     Fork {
@@ -126,6 +130,17 @@ impl Counts {
 /// A thread id from a tracepoint's payload, which counts in the initial PID namespace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct GlobalTid(pub u32);
+
+impl GlobalTid {
+    pub const IDLE: Self = Self(0);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RawWaker {
+    Known(Waker),
+    /// A process's last thread gives up its id before it wakes the parent. Only the payload has one.
+    Reaped(GlobalTid),
+}
 
 /// A name from a tracepoint's payload, padded with NUL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

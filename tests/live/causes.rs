@@ -66,6 +66,16 @@ fn a_lock_is_traced_to_its_sleeping_holder_behind_200_parked_workers() {
 }
 
 #[test]
+fn a_parent_is_woken_by_the_last_thread_of_its_child() {
+    let lab = live_lab!();
+    lab.compile("outlive");
+    for namespace in ["", "unshare --pid --fork --mount-proc"] {
+        lab.run(&format!("{namespace} record -- sh -c './outlive; true'")).ok();
+        assert_eq!(lab.json("longest --reason child")[0]["waker"], "survivor", "{namespace}");
+    }
+}
+
+#[test]
 fn postgres_waits_for_row_locks_and_fsync_is_behind_them() {
     let lab = live_lab!();
     let run = Run::of(

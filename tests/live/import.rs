@@ -107,7 +107,7 @@ fn it_needs_no_privilege_and_takes_no_name_from_a_rebuilt_binary() {
         "record -q -N -e sched:sched_switch --switch-events --call-graph dwarf -o perf.data -- ./app",
     );
     std::fs::copy(binary("record"), lab.path("record")).unwrap();
-    let import = "chmod -R a+rwX .; setpriv --reuid 65534 --regid 65534 --clear-groups ./record --import perf.data";
+    let import = "chmod a+rwX . perf.data; setpriv --reuid 65534 --regid 65534 --clear-groups ./record --import perf.data";
     lab.shell(import).ok();
     assert!(lab.folded("").time("app;main;recorded_build") > 0);
 
@@ -153,9 +153,10 @@ fn public_recordings_import() {
     import("simpleperf-offcpu").ok();
     let info = lab.json("info");
     assert_eq!((number(&info, "switches"), &info["arch"]), (95, &"aarch64".into()));
+    assert_eq!(number(&info, "sampled_switches"), 95);
+    let waits = lab.json("longest -n 0");
     assert!(
-        number(&info, "sampled_switches") >= 94 && info["stackless_share"].as_f64() < Some(0.1),
-        "{info:#}"
+        rows(&waits, "stack", vec!["[no stack]"]).iter().all(|wait| wait["cut_at_start"] == true)
     );
 
     // Its authors' decoding has a line for each sample. Tid 0 is a task outside the namespace.

@@ -26,6 +26,9 @@ fn counts_totals_and_rare_stalls_survive() {
     let stalls = lab.json("longest --comm ping --focus ^stall$ --min 50ms");
     assert_eq!(stalls.as_array().unwrap().len(), 5);
     lab.analyze("folded").ok().says("estimated stacks");
+    for view in ["why", "longest --reason pipe", "threads --focus usual", "histogram --state S"] {
+        lab.analyze(view).ok().says("no stack of their own");
+    }
     assert!(lab.folded("--no-estimate").time("[no stack]") > 0);
 }
 

@@ -143,9 +143,13 @@ fn names_and_lines_are_those_of_binutils_in_four_languages() {
         for address in call_sites(&lab, "app") {
             let theirs = lab.run(&format!("addr2line -f -i -C -e app {address:#x}")).ok().stdout;
             let theirs: Vec<&str> = theirs.lines().collect();
+            let outermost = theirs[theirs.len() - 2];
             for &[function, place] in
                 theirs.as_chunks().0.iter().filter(|[_, place]| place.contains(source))
             {
+                // binutils gives an inlined Go function its caller's name, so the source decides.
+                let is_misnamed = function == outermost && place.ends_with("inlined.go:6");
+                let function = if is_misnamed { "main.wait_for_disk" } else { function };
                 let function = function.split('(').next().unwrap();
                 let place = place.rsplit('/').next().unwrap().split(' ').next().unwrap();
                 // binutils has only the last part of an inlined C++ or Rust function's name.

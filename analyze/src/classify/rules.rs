@@ -98,6 +98,7 @@ pub const RULES: &[Rule] = &[
         // Redis, MySQL, jemalloc
         r"aeMain > (\S+ > ){0,2}_*epoll_p?wait|bioProcessBackgroundJobs > _*pthread_cond_wait",
         r"\w+::block_until_new_connection|background_thread_sleep",
+        r"libjemalloc\.so[.\d]*\+0x\w+ > _*pthread_cond_\w*wait",
     ]),
 
     both(R::IDLE, &[r"\w*accept\w*"], &["AttachListener::dequeue"]),

@@ -8,44 +8,63 @@ use crate::symbolize::{Function, Stacks};
 
 const MAX_FRAMES: usize = 4;
 const MAX_CHARACTERS: usize = 72;
-const STANDARD_LIBRARIES: [&str; 9] = [
-    "std::",
-    "<std::",
-    "core::",
-    "<core::",
-    "alloc::",
-    "<alloc::",
-    "__rust",
-    "__gthread",
-    "__gnu_cxx::",
+/// A longer name loses its generic arguments, the innermost first.
+const MAX_NAME_CHARACTERS: usize = 100;
+/// Go makes its system calls itself.
+const SYSTEM_STUBS: &[&str] = &["internal/runtime/syscall", "runtime/internal/syscall"];
+#[rustfmt::skip]
+const STANDARD_LIBRARIES: &[&str] = &[
+    "std::", "<std::", "core::", "<core::", "alloc::", "<alloc::", "__rust",
+    "__gthread", "__gnu_cxx::",
+    "runtime.", "runtime/", "internal/", "syscall.", "os.", "sync.", "time.", "net.", "bufio.", "io.",
 ];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Owner {
+    System,
+    Language,
+    Program,
+}
 
 impl Classifier {
     /// The innermost functions of the program's own, then the library call or the kernel function
     /// that it waits in. They run from the caller to the callee, with gaps.
     pub fn telling_frames(&self, stacks: &Stacks, stack: StackIx) -> Vec<Rc<str>> {
         let (whole, verdict) = (stacks.get(stack), self.verdict(stacks, stack));
-        let mut user: Vec<(&Function, bool)> = Vec::new();
-        // Beside named JIT code, all native code is the runtime's.
-        let is_managed = stacks.has_jit_names(stack);
+        let mut user: Vec<(&Function, Owner)> = Vec::new();
+        // Beside a program's JIT code, all else is the runtime's. The JVM's own stubs, such as
+        // `Interpreter`, have no qualified names.
+        let is_method = |place| stacks.is_jit(place) && stacks.name(place).contains(['.', ':']);
+        let is_managed = whole.user.iter().any(|&place| is_method(place));
         for &place in &whole.user {
-            let is_foreign = stacks.is_in_c_library(place) || is_managed && !stacks.is_jit(place);
+            let is_foreign =
+                if is_managed { !is_method(place) } else { stacks.is_in_c_library(place) };
             user.extend(stacks.functions(place).iter().map(|function| {
-                let is_standard =
-                    STANDARD_LIBRARIES.iter().any(|head| function.name.starts_with(head));
-                (function, !is_foreign && !is_standard && &*function.name != "_start")
+                let is_among =
+                    |heads: &[&str]| heads.iter().any(|head| function.name.starts_with(head));
+                let owner = if is_foreign || is_among(SYSTEM_STUBS) || &*function.name == "_start" {
+                    Owner::System
+                } else if is_among(STANDARD_LIBRARIES) {
+                    Owner::Language
+                } else {
+                    Owner::Program
+                };
+                (function, owner)
             }));
         }
         // Below the frame that decided the reason there is only the machinery of waiting.
         user.truncate(verdict.clue.map_or(usize::MAX, |clue| clue + 1));
-        let own_end = user.iter().rposition(|&(_, is_own)| is_own).map_or(0, |at| at + 1);
+        // In a thread of the language's runtime, that runtime is the program.
+        let has_program = user.iter().any(|&(_, owner)| owner == Owner::Program);
+        let own = if has_program { Owner::Program } else { Owner::Language };
+        let own_end = user.iter().rposition(|&(_, owner)| owner == own).map_or(0, |at| at + 1);
         let (callers, library) = user.split_at(own_end);
-
         let mut frames: Vec<&Function> = callers
             .iter()
-            .filter(|(of, is_own)| *is_own && of.is_named)
+            .filter(|(of, owner)| *owner == own && of.is_named)
             .map(|(of, _)| *of)
             .collect();
+        frames.dedup_by_key(|function| &function.name);
         // In a stripped program, an address is all that tells its call sites apart.
         frames.extend(callers.last().filter(|_| frames.is_empty()).map(|(of, _)| *of));
         let mut named = library.iter().map(|(of, _)| *of).filter(|of| of.is_named && own_end > 0);
@@ -63,11 +82,60 @@ impl Classifier {
         frames.extend(kernel.iter().filter_map(|&place| stacks.functions(place).first()));
 
         let mut characters = 0;
-        let fits = |&(count, function): &(usize, &&Function)| {
-            characters += function.label.chars().count() + 3;
-            count < 2 || count < MAX_FRAMES && characters <= MAX_CHARACTERS
+        let fits = |(count, label): &(usize, Rc<str>)| {
+            characters += label.chars().count() + 3;
+            *count < 2 || *count < MAX_FRAMES && characters <= MAX_CHARACTERS
         };
-        let count = frames.iter().rev().enumerate().take_while(fits).count();
-        frames[frames.len() - count..].iter().map(|function| function.label.clone()).collect()
+        let labels = frames.iter().rev().map(|function| abridged(&function.label)).enumerate();
+        let mut labels: Vec<Rc<str>> = labels.take_while(fits).map(|(_, label)| label).collect();
+        labels.reverse();
+        labels
+    }
+}
+
+fn abridged(name: &Rc<str>) -> Rc<str> {
+    let fits = |name: &str| name.chars().count() <= MAX_NAME_CHARACTERS;
+    if fits(name) {
+        return name.clone();
+    }
+    let fitting =
+        [2, 1].into_iter().find_map(|depth| down_to_depth(name, depth).filter(|short| fits(short)));
+    fitting.or_else(|| down_to_depth(name, 0)).map_or_else(|| name.clone(), Rc::from)
+}
+
+/// `None` where the brackets do not match, as in `operator<`.
+fn down_to_depth(name: &str, max_depth: usize) -> Option<String> {
+    // Rust puts a method's type in brackets, and that is no argument.
+    let (mut kept, rest) =
+        name.strip_prefix('<').map_or((String::new(), name), |rest| ("<".into(), rest));
+    let (mut depth, mut is_in_type) = (0_usize, !kept.is_empty());
+    for (c, before) in rest.chars().zip(std::iter::once(' ').chain(rest.chars())) {
+        if c == '>' && before != '-' && !(depth == 0 && std::mem::take(&mut is_in_type)) {
+            depth = depth.checked_sub(1)?;
+        }
+        kept.extend((depth <= max_depth).then_some(c));
+        if c == '<' {
+            kept.extend((depth == max_depth).then_some('…'));
+            depth += 1;
+        }
+    }
+    (depth == 0).then_some(kept)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_loses_only_its_innermost_arguments() {
+        let long = "x".repeat(MAX_NAME_CHARACTERS);
+        for (name, short) in [
+            ("Vec<u8>::push".to_owned(), "Vec<u8>::push".to_owned()),
+            (format!("<Channel<Message<{long}>>>::recv"), "<Channel<Message<…>>>::recv".into()),
+            (format!("run::<fn() -> {long}>::{{closure#0}}"), "run::<…>::{closure#0}".into()),
+            (format!("{long}<int>::operator<"), format!("{long}<int>::operator<")),
+        ] {
+            assert_eq!(*abridged(&name.into()), short);
+        }
     }
 }

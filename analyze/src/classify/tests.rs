@@ -70,6 +70,7 @@ fn stacks_of_old_and_new_kernels_get_their_reasons() {
         ),
         ("idle", "PostgresMain pq_getbyte secure_read epoll_wait | do_epoll_wait schedule"),
         ("idle", "worker uv_cond_wait pthread_cond_wait | do_futex futex_wait schedule"),
+        ("idle", "libjemalloc.so.2+0x39a47 pthread_cond_timedwait | do_futex futex_wait schedule"),
         // A worker with a job, and a server in the middle of a request, are not idle.
         ("disk", " | kthread worker_thread process_one_work wb_workfn io_schedule schedule"),
         ("network", "PostgresMain CopyFrom pq_getbyte secure_read | do_epoll_wait schedule"),

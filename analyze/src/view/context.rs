@@ -23,6 +23,10 @@ impl Analysis {
         self.hosts().len() > 1
     }
 
+    pub fn is_imported(&self) -> bool {
+        self.census.recordings.values().any(|recording| recording.has("imported"))
+    }
+
     pub fn host_of(&self, thread: ThreadIx) -> &Text {
         &self.census.recording_of(thread).header.host
     }

@@ -12,7 +12,7 @@ pub fn run(query: &Query) -> Result<(Vec<Block>, Outcome), Error> {
     let analysis = Analysis::run(query, &mut [&mut histogram])?;
     analysis.require_match(!histogram.waits.0.is_empty())?;
     let outcome =
-        analysis.outcome(&Quality::hiding(histogram.filter.hidden_idle(&analysis.census)));
+        analysis.outcome(&Quality::of_single_waits(histogram.filter.hidden_idle(&analysis.census)));
     Ok((page(&analysis, &histogram), outcome))
 }
 

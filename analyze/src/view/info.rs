@@ -40,7 +40,7 @@ const ADVICE: &[(&str, &str)] = &[
     ),
     (
         "unreadable_binaries",
-        "a binary was gone or forbidden before it could be opened; record as root",
+        "a binary was gone, changed or forbidden before it could be opened; see the modules",
     ),
     (
         "unreadable_jit_maps",
@@ -146,6 +146,9 @@ fn modules(analysis: &Analysis, quality: &Quality) -> Block {
         ModuleKind::Anonymous => analysis.jit_cure(),
         ModuleKind::Kernel => "record with CAP_SYSLOG".into(),
         _ if debug_file(at).is_some() => "its debug file has no name there either".into(),
+        _ if module.code.is_empty() && analysis.is_imported() => {
+            "import where this very file is, from `perf record --buildid-mmap`".into()
+        }
         _ if module.code.is_empty() && module.build_id.is_empty() => {
             "the recorder could not read it; record as root".into()
         }

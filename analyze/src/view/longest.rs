@@ -16,7 +16,8 @@ pub fn run(query: &Query, limit: usize) -> Result<(Vec<Block>, Outcome), Error> 
     let mut longest = Longest::new(limit, None);
     let analysis = Analysis::run(query, &mut [&mut longest])?;
     analysis.require_match(longest.total.count > 0)?;
-    let outcome = analysis.outcome(&Quality::hiding(longest.filter.hidden_idle(&analysis.census)));
+    let outcome =
+        analysis.outcome(&Quality::of_single_waits(longest.filter.hidden_idle(&analysis.census)));
     Ok((page(&analysis, &mut longest), outcome))
 }
 

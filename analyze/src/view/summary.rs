@@ -21,7 +21,7 @@ use crate::{Error, Query};
 
 const MAX_STACKS: usize = 5;
 const MAX_BUSY_STACKS: usize = 3;
-const MAX_HEADS: usize = 3;
+const MAX_HEADS: usize = 4;
 /// Smaller reasons and stacks are not worth a line.
 const MIN_SHARE: f64 = 0.001;
 

@@ -77,7 +77,7 @@ pub fn analyze(query: &Query) -> Result<(Analysis, ThreadTable, Outcome), Error>
     let analysis = Analysis::run(query, &mut [&mut table])?;
     analysis.require_threads()?;
     let mut outcome =
-        analysis.outcome(&Quality::hiding(table.filter.hidden_idle(&analysis.census)));
+        analysis.outcome(&Quality::of_single_waits(table.filter.hidden_idle(&analysis.census)));
     // The four parts are worth showing even then.
     let has_waits = analysis.census.selected().any(|(at, _)| table.stats(at).sum.count > 0);
     if !has_waits && analysis.sieve.has_wait_filters() {

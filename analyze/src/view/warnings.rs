@@ -9,7 +9,7 @@ use crate::analysis::Analysis;
 use crate::estimate::Activity;
 use crate::index::ModuleIx;
 use crate::render::{counted, grouped, percent, share};
-use crate::timeline::Cause;
+use crate::timeline::{Cause, Tally};
 
 /// A flaw in a smaller share of the time is left to `analyze info`.
 const NOTABLE_SHARE: f64 = 0.05;
@@ -31,6 +31,8 @@ pub struct Quality {
     /// For each module: the time of stacks that show a frame of it, and one without a name.
     pub modules: FxHashMap<ModuleIx, (Nanos, Nanos)>,
     pub hidden_idle: Nanos,
+    /// The view takes waits one by one, so none borrows a stack.
+    is_of_single_waits: bool,
 }
 
 impl Quality {
@@ -72,8 +74,8 @@ impl Quality {
     }
 
     /// For the views that show single waits.
-    pub fn hiding(hidden_idle: Nanos) -> Self {
-        Self { hidden_idle, ..Self::default() }
+    pub fn of_single_waits(hidden_idle: Nanos) -> Self {
+        Self { hidden_idle, is_of_single_waits: true, ..Self::default() }
     }
 }
 
@@ -125,18 +127,42 @@ impl Analysis {
         }
     }
 
-    fn stack_warnings(&self, quality: &Quality) -> Vec<String> {
-        let mut warnings = Vec::new();
-        let part = |time| share(time, quality.total);
-        let cure = match self.tally.lost_samples {
+    /// For a view that never borrows a stack.
+    pub fn unsampled_warning(&self, consequence: &str) -> Option<String> {
+        let Tally { switches, sampled_switches, .. } = self.tally;
+        let part = (switches - sampled_switches) as f64 / switches as f64;
+        (part >= NOTABLE_SHARE).then(|| {
+            format!(
+                "{} of the waits have no stack of their own, so here {consequence}: {}",
+                percent(part),
+                self.stackless_cure()
+            )
+        })
+    }
+
+    fn stackless_cure(&self) -> String {
+        match self.tally.lost_samples {
             0 if self.tally.thinned_samples > 0 => {
                 "stacks were thinned in a storm; raise --max-stack-rate".into()
+            }
+            0 if self.is_imported() => {
+                "perf needs --call-graph, and has none for a wait that began before it did".into()
             }
             0 => "`record --check` on the host says what is missing".into(),
             lost => {
                 format!("{} samples were lost; record with a larger --buffer-size", grouped(lost))
             }
-        };
+        }
+    }
+
+    fn stack_warnings(&self, quality: &Quality) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let part = |time| share(time, quality.total);
+        let cure = self.stackless_cure();
+        if quality.is_of_single_waits && self.sieve.is_choosy {
+            warnings
+                .extend(self.unsampled_warning("filters on stacks, states and reasons miss them"));
+        }
         if quality.estimated > Nanos::ZERO {
             let part = percent(part(quality.estimated));
             warnings.push(format!(
@@ -153,9 +179,17 @@ impl Analysis {
             let by_frame_pointers = self.census.recordings.values().any(|recording| {
                 recording.header.option("unwind").is_some_and(|method| method.as_bytes() == b"fp")
             });
-            let cure = if by_frame_pointers { "--unwind dwarf" } else { "--stack-size 64K" };
+            let cure = if self.tally.anomalies.contains_key(&"unreadable_binaries".into()) {
+                "the recorder could not read a binary, which `analyze info` names"
+            } else if self.is_imported() {
+                "give perf --call-graph dwarf,32768"
+            } else if by_frame_pointers {
+                "record with --unwind dwarf"
+            } else {
+                "record with --stack-size 64K"
+            };
             let part = percent(part(quality.truncated));
-            warnings.push(format!("{part} of the time has truncated stacks; record with {cure}"));
+            warnings.push(format!("{part} of the time has truncated stacks; {cure}"));
         }
         let is_jit = |module: &ModuleIx| self.stacks.module(*module).kind == ModuleKind::Anonymous;
         let jit =

@@ -24,7 +24,11 @@ pub fn run(query: &Query) -> Result<(Vec<Block>, Outcome), Error> {
     let analysis = Analysis::run(query, &mut [&mut why])?;
     analysis.require_match(!why.chains.is_empty())?;
     analysis.require_wakeups()?;
-    let outcome = analysis.outcome(&Quality::hiding(why.filter.hidden_idle(&analysis.census)));
+    let mut outcome =
+        analysis.outcome(&Quality::of_single_waits(why.filter.hidden_idle(&analysis.census)));
+    if !analysis.sieve.is_choosy {
+        outcome.warnings.extend(analysis.unsampled_warning("their reason is `other`"));
+    }
     Ok((page(&analysis, &why), outcome))
 }
 

@@ -20,7 +20,7 @@ use crate::intern::Interner;
 use crate::join::Joiner;
 use crate::order::{Input, Sorter};
 use crate::output::{Destination, Segments, Store};
-use crate::raw::{Body, GlobalTid, Raw, Stamp};
+use crate::raw::{Body, GlobalTid, Raw, RawWaker, Stamp};
 use crate::session::Pipeline;
 use crate::unwind::Unwinder;
 use crate::{Control, Error, Notice, Options, Totals, Unwind};
@@ -200,7 +200,12 @@ impl Replay<'_> {
         };
         let mut implied = Vec::new();
         match &mut body {
-            Body::Waking { wakee, .. } => *wakee = translated(*wakee),
+            Body::Waking { wakee, waker, .. } => {
+                *wakee = translated(*wakee);
+                if let RawWaker::Reaped(global) = waker {
+                    *global = translated(*global);
+                }
+            }
             Body::Sample(sample) => {
                 if let Some(fields) = &mut sample.fields {
                     if self.survey.switch_records == 0 {

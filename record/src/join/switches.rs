@@ -10,7 +10,7 @@ use crate::code::{AddressSpace, Code, JitMap};
 use crate::host::patience::Lock;
 use crate::host::proc;
 use crate::intern::Interned;
-use crate::raw::{Capture, GlobalTid, Stamp, SwitchFields, SwitchSample};
+use crate::raw::{Capture, GlobalTid, RawWaker, Stamp, SwitchFields, SwitchSample};
 
 /// How long an outsider's name is trusted. Its renaming and its exit are not seen.
 const OUTSIDER_NAME_LIFE: Nanos = Nanos::from_millis(1000);
@@ -140,11 +140,17 @@ impl Joiner {
         &mut self,
         stamp: &Stamp,
         wakee: GlobalTid,
-        waker: Waker,
+        waker: RawWaker,
         stack: Option<Box<Capture>>,
     ) {
         let wakee = self.tasks.local_tid(wakee).filter(|tid| self.tasks.threads.contains_key(tid));
         let Some(wakee) = wakee.filter(|_| self.is_recording) else { return };
+        let waker = match waker {
+            RawWaker::Known(waker) => waker,
+            RawWaker::Reaped(global) => {
+                self.tasks.former_tid(global).map_or(Waker::Invisible, Waker::Thread)
+            }
+        };
         let mut waker_is_recorded = false;
         if let Waker::Thread(tid) = waker {
             waker_is_recorded = self.tasks.threads.contains_key(&tid);

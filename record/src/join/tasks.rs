@@ -11,6 +11,7 @@ use crate::raw::GlobalTid;
 /// A thread goes on switching after its `EXIT` record, while its memory is torn down.
 const AFTERLIFE: Nanos = Nanos::from_millis(60_000);
 const MAX_EXITED: usize = 1 << 16;
+const MAX_FORMER_TIDS: usize = 1024;
 
 #[derive(Default)]
 pub struct Thread {
@@ -51,6 +52,8 @@ pub struct Tasks {
     exit_order: VecDeque<(Nanos, Tid)>,
     /// `None` in the initial PID namespace, where both ids are the same.
     local_tids: Option<FxHashMap<GlobalTid, Tid>>,
+    /// What was last taken out of `local_tids`, newest first.
+    former_tids: VecDeque<(GlobalTid, Tid)>,
 }
 
 impl Thread {
@@ -72,6 +75,7 @@ impl Tasks {
             processes: FxHashMap::default(),
             exited: FxHashMap::default(),
             exit_order: VecDeque::new(),
+            former_tids: VecDeque::new(),
             local_tids: (!in_initial_namespace).then(FxHashMap::default),
         }
     }
@@ -93,6 +97,8 @@ impl Tasks {
         let thread = self.threads.remove(&tid)?;
         if let (Some(local_tids), Some(global)) = (&mut self.local_tids, thread.global) {
             local_tids.remove(&global);
+            self.former_tids.truncate(MAX_FORMER_TIDS);
+            self.former_tids.push_front((global, tid));
         }
         let process = self.processes.get_mut(&thread.pid)?;
         process.thread_count -= 1;
@@ -149,5 +155,11 @@ impl Tasks {
             Some(local_tids) => local_tids.get(&global).copied(),
             None => (global.0 != 0).then_some(Tid(global.0)),
         }
+    }
+
+    /// The same for a thread that has just ended.
+    pub fn former_tid(&self, global: GlobalTid) -> Option<Tid> {
+        self.local_tid(global)
+            .or_else(|| Some(self.former_tids.iter().find(|(of, _)| *of == global)?.1))
     }
 }

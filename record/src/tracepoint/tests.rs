@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use offtrace_format::{Pid, State, Tid, Waker};
 
 use super::*;
-use crate::raw::{GlobalTid, Stamp};
+use crate::raw::{GlobalTid, RawWaker, Stamp};
 
 /// Every field lies four bytes later than usual, as a vendor's extra common field makes it.
 const MOVED_FIELDS: &str = "name: sched_switch
@@ -77,10 +77,11 @@ fn an_interrupted_task_is_not_the_waker() {
         let running = Stamp { pid: Pid(tid), tid: Tid(tid), ..Stamp::default() };
         layout.decode(&payload(&[(2, &[flags])]), &running).unwrap().1
     };
-    assert_eq!(waker(0x01, 9), Waker::Thread(Tid(9)));
-    assert_eq!(waker(0x01, 0), Waker::Invisible);
-    assert_eq!(waker(0x19, 9), Waker::HardInterrupt);
-    assert_eq!(waker(0x11, 9), Waker::SoftInterrupt);
+    assert_eq!(waker(0x01, 9), RawWaker::Known(Waker::Thread(Tid(9))));
+    assert_eq!(waker(0x01, 0), RawWaker::Known(Waker::Invisible));
+    assert_eq!(waker(0x01, u32::MAX), RawWaker::Reaped(GlobalTid(0xEEEE_EEEE)));
+    assert_eq!(waker(0x19, 9), RawWaker::Known(Waker::HardInterrupt));
+    assert_eq!(waker(0x11, 9), RawWaker::Known(Waker::SoftInterrupt));
 }
 
 #[test]

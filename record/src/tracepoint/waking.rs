@@ -3,7 +3,7 @@
 use offtrace_format::Waker;
 
 use super::format_file::{Field, FormatError, FormatFile};
-use crate::raw::{GlobalTid, Stamp};
+use crate::raw::{GlobalTid, RawWaker, Stamp};
 
 const HARD_INTERRUPT: u32 = 0x08;
 const SOFT_INTERRUPT: u32 = 0x10;
@@ -35,21 +35,24 @@ impl WakingLayout {
     }
 
     /// Returns who was woken, and by whom. `running` is the task that the CPU ran.
-    pub fn decode(&self, payload: &[u8], running: &Stamp) -> Option<(GlobalTid, Waker)> {
+    pub fn decode(&self, payload: &[u8], running: &Stamp) -> Option<(GlobalTid, RawWaker)> {
         let flags = self.common_flags.number(payload)?;
-        let is_idle_task = self.common_pid.number(payload)? == 0;
+        let (wakee, task) =
+            (GlobalTid(self.pid.number(payload)?), GlobalTid(self.common_pid.number(payload)?));
         // In an interrupt, the running task was merely in the way.
         let waker = if flags & (HARD_INTERRUPT | NMI) != 0 {
             Waker::HardInterrupt
         } else if flags & SOFT_INTERRUPT != 0 {
             Waker::SoftInterrupt
-        } else if is_idle_task {
+        } else if task == GlobalTid::IDLE {
             Waker::HardInterrupt
         } else if running.is_visible() {
             Waker::Thread(running.tid)
+        } else if running.is_reaped() {
+            return Some((wakee, RawWaker::Reaped(task)));
         } else {
             Waker::Invisible
         };
-        Some((GlobalTid(self.pid.number(payload)?), waker))
+        Some((wakee, RawWaker::Known(waker)))
     }
 }
