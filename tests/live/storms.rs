@@ -29,6 +29,7 @@ fn counts_totals_and_rare_stalls_survive() {
     for view in ["why", "longest --reason pipe", "threads --focus usual", "histogram --state S"] {
         lab.analyze(view).ok().says("no stack of their own");
     }
+    assert!(lab.analyze("report").ok().stdout.contains("no stack of their own"));
     assert!(lab.folded("--no-estimate").time("[no stack]") > 0);
 }
 

@@ -155,6 +155,12 @@ pub enum Block {
     Table(Table),
 }
 
+impl Block {
+    pub fn warning(text: &str) -> Self {
+        Self::Note(format!("Warning: {text}."))
+    }
+}
+
 pub type Page = [Block];
 
 pub fn share(part: Nanos, whole: Nanos) -> f64 {

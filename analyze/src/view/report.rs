@@ -17,7 +17,7 @@ use crate::index::{List, ThreadIx};
 use crate::input::Repeatable;
 use crate::render::flamegraph::{Side, colour};
 use crate::render::html::{self, Content};
-use crate::render::{counted, shortened};
+use crate::render::{Block, counted, shortened};
 use crate::symbolize::Label;
 use crate::{Error, Query};
 
@@ -48,11 +48,13 @@ pub fn write(query: &Query, weight: Weight, out: &mut dyn Write) -> Result<Outco
     // The first line of the summary is the page's title.
     let overview = summary.page(&analysis, &outcome).split_off(1);
     let top = |by| Content::Page(top::page(&analysis, &summary.profile, by, weight, MAX_ROWS));
+    let mut chains = why::page(&analysis, &summary.why);
+    chains.splice(1..1, why::unsampled_warning(&analysis).as_deref().map(Block::warning));
     let sections = [
         ("Summary", Content::Page(overview)),
         ("Flame graph", Content::Flame),
         ("Timeline", Content::Timeline),
-        ("Why", Content::Page(why::page(&analysis, &summary.why))),
+        ("Why", Content::Page(chains)),
         ("Stacks", top(By::Stack)),
         ("Functions", top(By::Function)),
         ("Longest waits", Content::Page(longest::page(&analysis, &mut longest))),

@@ -92,9 +92,7 @@ impl Summary {
         page.extend(longest.iter().filter_map(|(name, wait)| {
             Some(Block::Note(format!("{name}: {}", describe(analysis, &(*wait)?))))
         }));
-        page.extend(
-            outcome.warnings.iter().map(|warning| Block::Note(format!("Warning: {warning}."))),
-        );
+        page.extend(outcome.warnings.iter().map(|warning| Block::warning(warning)));
         page
     }
 

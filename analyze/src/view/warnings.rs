@@ -13,6 +13,7 @@ use crate::timeline::{Cause, Tally};
 
 /// A flaw in a smaller share of the time is left to `analyze info`.
 const NOTABLE_SHARE: f64 = 0.05;
+pub const MISSED_BY_FILTERS: &str = "filters on stacks, states and reasons miss them";
 const INTERPRETERS: [&str; 2] = ["_PyEval_EvalFrameDefault", "Builtins_InterpreterEntryTrampoline"];
 const NODE_CURE: &str =
     "record with --jit, or start Node.js with --perf-basic-prof --interpreted-frames-native-stack";
@@ -160,8 +161,7 @@ impl Analysis {
         let part = |time| share(time, quality.total);
         let cure = self.stackless_cure();
         if quality.is_of_single_waits && self.sieve.is_choosy {
-            warnings
-                .extend(self.unsampled_warning("filters on stacks, states and reasons miss them"));
+            warnings.extend(self.unsampled_warning(MISSED_BY_FILTERS));
         }
         if quality.estimated > Nanos::ZERO {
             let part = percent(part(quality.estimated));

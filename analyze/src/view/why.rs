@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use offtrace_format::Nanos;
 
 use super::Outcome;
-use super::warnings::Quality;
+use super::warnings::{MISSED_BY_FILTERS, Quality};
 use crate::aggregate::why::{Head, NameIx, NodeIx, Shape, Step, Why};
 use crate::analysis::Analysis;
 use crate::render::{Block, Cell, TableOf, percent, share};
@@ -27,9 +27,16 @@ pub fn run(query: &Query) -> Result<(Vec<Block>, Outcome), Error> {
     let mut outcome =
         analysis.outcome(&Quality::of_single_waits(why.filter.hidden_idle(&analysis.census)));
     if !analysis.sieve.is_choosy {
-        outcome.warnings.extend(analysis.unsampled_warning("their reason is `other`"));
+        outcome.warnings.extend(unsampled_warning(&analysis));
     }
     Ok((page(&analysis, &why), outcome))
+}
+
+pub fn unsampled_warning(analysis: &Analysis) -> Option<String> {
+    analysis.unsampled_warning(match analysis.sieve.is_choosy {
+        true => MISSED_BY_FILTERS,
+        false => "their reason is `other`",
+    })
 }
 
 pub fn page(analysis: &Analysis, why: &Why) -> Vec<Block> {
