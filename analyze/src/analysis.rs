@@ -116,6 +116,8 @@ impl Analysis {
         is_known
             && !self.tally.has_loss_in_window
             && self.tally.gap == Nanos::ZERO
+            && ["misplaced_segments", "untraceable_execs"].map(|name| self.tally.count_of(name))
+                == [0, 0]
             && self.files.are_complete()
     }
 

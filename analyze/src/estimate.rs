@@ -15,6 +15,10 @@ use crate::analysis::Needs;
 use crate::index::{Position, StackIx};
 use crate::timeline::{Cause, Detail, Object, Parts, Party, Wait};
 
+/// From 34 ms on, whether `/proc` was read in time no longer depends on a wait's length. Below
+/// that, the waits that were read are the longer ones, and say nothing about the rest.
+const FIRST_FAIRLY_PROBED_CLASS: u8 = 25;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Activity {
     Waiting(Cause),
@@ -55,7 +59,6 @@ impl Kind {
 pub struct Sum {
     pub time: Nanos,
     pub count: u64,
-    /// Of the waits that have their own stack.
     pub max: Nanos,
     /// The part of `time` that was borrowed.
     pub estimated: Nanos,
@@ -75,7 +78,8 @@ impl Sum {
 
     fn lend(&self, share: Share) -> Self {
         let time = Nanos(share.of(self.time.0));
-        Self { time, count: share.of(self.count), max: Nanos::ZERO, estimated: time }
+        let max = if time > Nanos::ZERO { self.max } else { Nanos::ZERO };
+        Self { time, count: share.of(self.count), max, estimated: time }
     }
 }
 
@@ -105,7 +109,9 @@ impl Sums {
     }
 
     pub fn mean_wait(&self) -> Option<Nanos> {
-        Sum { time: self.blocked.time + self.runnable.time, ..self.whole }.mean()
+        let mean = Sum { time: self.blocked.time + self.runnable.time, ..self.whole }.mean();
+        // Borrowed counts are rounded.
+        Some(mean?.min(self.whole.max))
     }
 }
 
@@ -123,6 +129,8 @@ struct Stake {
     time: Nanos,
     /// The time of the unsampled waits that its samples were taken in place of.
     stands_for: Nanos,
+    /// What of that turned up in `/proc` after all.
+    probed: Nanos,
 }
 
 type Donor = (Kind, Stake);
@@ -184,11 +192,16 @@ impl Ledger {
         let (sums, stakes) = slot(&mut self.own, &kind);
         sums.add(wait);
         // A wait whose sample has no stack has its own state, and so takes no part in borrowing.
-        if let (Some(Detail { stack: Some(_), period, .. }), Some(class)) =
+        if let (Some(Detail { stack: Some(_), period, is_probed, .. }), Some(class)) =
             (wait.detail, wait.length_class)
         {
             let stake = stakes.at(class);
-            stake.time += wait.length();
+            if is_probed {
+                stake.probed += wait.length();
+            }
+            if !is_probed || class >= FIRST_FAIRLY_PROBED_CLASS {
+                stake.time += wait.length();
+            }
             stake.stands_for +=
                 Nanos(wait.length().0.saturating_mul(period.saturating_sub(1).into()));
         }
@@ -250,8 +263,9 @@ fn slot<'a, T: Default>(map: &'a mut ByKind<T>, kind: &Kind) -> &'a mut T {
 fn borrow(own: Kind, sums: Sums, donors: &[Donor], emit: &mut impl FnMut(Kind, Sums)) {
     // A sample taken while every switch was sampled stands for no other. Only where samples were
     // lost, and none was thinned, are those all there is to go by.
-    let any_thinned = donors.iter().any(|(_, stake)| stake.stands_for > Nanos::ZERO);
-    let weight = |(_, stake): &Donor| if any_thinned { stake.stands_for } else { stake.time };
+    let unseen = |stake: &Stake| stake.stands_for - stake.probed;
+    let any_thinned = donors.iter().any(|(_, stake)| unseen(stake) > Nanos::ZERO);
+    let weight = |(_, stake): &Donor| if any_thinned { unseen(stake) } else { stake.time };
     for (share, (donor, _)) in shares(donors.iter().map(weight)).zip(donors) {
         let (blocked, runnable) = (sums.blocked.lend(share), sums.runnable.lend(share));
         let time = blocked.time + runnable.time;
@@ -293,7 +307,7 @@ mod tests {
     use super::*;
     use crate::index::ThreadIx;
 
-    /// Each wait is its length, and its stack and period if it was sampled.
+    /// Each wait is its length, and its stack and period if it was sampled. Period 0 is a probe.
     fn time_by_stack(
         waits: &[(u64, Option<(usize, u32)>)],
         may_estimate: bool,
@@ -303,7 +317,8 @@ mod tests {
             let detail = sample.map(|(stack, period)| Detail {
                 state: State::SLEEPING,
                 stack: Some(StackIx::new(stack)),
-                period,
+                period: period.max(1),
+                is_probed: period == 0,
                 object: None,
                 preemptor: None,
             });
@@ -333,6 +348,21 @@ mod tests {
         let waits = [(100, Some((0, 5))), (101, None), (5000, None)];
         assert_eq!(time_by_stack(&waits, true), [(None, 5000), (Some(0), 201)]);
         assert_eq!(time_by_stack(&waits, false), [(None, 5101), (Some(0), 100)]);
+    }
+
+    #[test]
+    fn a_probe_lends_only_where_every_length_had_the_same_chance() {
+        const MS: u64 = 1_000_000;
+        let waits = [(32 * MS, Some((0, 0))), (18 * MS, None)];
+        assert_eq!(time_by_stack(&waits, true), [(None, 18 * MS), (Some(0), 32 * MS)]);
+        let waits = [(60 * MS, Some((0, 0))), (40 * MS, None)];
+        assert_eq!(time_by_stack(&waits, true), [(Some(0), 100 * MS)]);
+    }
+
+    #[test]
+    fn a_sample_does_not_stand_for_waits_that_were_probed() {
+        let waits = [(120, Some((0, 2))), (120, Some((0, 0))), (70, Some((1, 2))), (70, None)];
+        assert_eq!(time_by_stack(&waits, true), [(Some(0), 240), (Some(1), 140)]);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use crate::analysis::Analysis;
 use crate::classify::{Classifier, ReasonIx};
 use crate::index::{List, StackIx, ThreadIx};
 use crate::symbolize::Stacks;
-use crate::timeline::{Cause, Census, Wait};
+use crate::timeline::{Cause, Census, Detail, Wait};
 use crate::{Error, Filter, Pattern};
 
 pub struct Sieve {
@@ -162,7 +162,12 @@ impl WaitFilter {
         }
         let start = if passed.blocked { wait.start } else { wait.ready };
         let end = if passed.runnable { wait.end } else { wait.ready };
-        (start < end).then_some(Wait { start, end, ..*wait })
+        let mut part = Wait { start, end, ..*wait };
+        if !passed.blocked && wait.cause == Cause::Slept {
+            part.cause = Cause::Queued;
+            part.detail = wait.detail.map(|detail| Detail { object: None, ..detail });
+        }
+        (start < end).then_some(part)
     }
 
     pub fn hidden_idle(&self, census: &Census) -> Nanos {

@@ -106,6 +106,8 @@ pub struct StackOptions {
     pub reason_rules: Vec<ReasonRule>,
     /// Show a frame without a name as its module alone, which holds across builds.
     pub(crate) hides_addresses: bool,
+    /// Leave out inlined functions, which only a build with a debug file at hand would have.
+    pub(crate) hides_inlined: bool,
 }
 
 /// Where debug files are looked for. One is only ever used if its build id is the module's.

@@ -13,6 +13,9 @@ pub enum Oddity {
     UnreadableBinary,
     UnreadableJitMap,
     ProcTimeout,
+    UntraceableExec,
+    StacksThinnedMs,
+    WakeupsPausedMs,
 }
 
 impl Oddity {
@@ -25,6 +28,9 @@ impl Oddity {
             Self::UnreadableBinary => "unreadable_binaries",
             Self::UnreadableJitMap => "unreadable_jit_maps",
             Self::ProcTimeout => "proc_timeouts",
+            Self::UntraceableExec => "untraceable_execs",
+            Self::StacksThinnedMs => "stacks_thinned_ms",
+            Self::WakeupsPausedMs => "wakeups_paused_ms",
         }
     }
 }
@@ -35,12 +41,18 @@ pub struct Oddities(BTreeMap<Oddity, u64>);
 
 impl Oddities {
     pub fn count(&mut self, oddity: Oddity) {
-        *self.0.entry(oddity).or_default() += 1;
+        self.add(oddity, 1);
+    }
+
+    pub fn add(&mut self, oddity: Oddity, count: u64) {
+        if count > 0 {
+            *self.0.entry(oddity).or_default() += count;
+        }
     }
 
     pub fn absorb(&mut self, other: &mut Self) {
         for (oddity, count) in std::mem::take(&mut other.0) {
-            *self.0.entry(oddity).or_default() += count;
+            self.add(oddity, count);
         }
     }
 

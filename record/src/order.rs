@@ -1,6 +1,6 @@
 //! Puts the records of all rings into one time order.
 
-use offtrace_format::Nanos;
+use offtrace_format::{Nanos, Tid};
 
 use crate::code::Mapping;
 use crate::raw::{Body, Raw, Stamp};
@@ -57,6 +57,14 @@ impl Sorter {
         self.earliest.is_some_and(|earliest| earliest <= horizon)
     }
 
+    /// The threads that got a CPU after what was released.
+    pub fn held_switch_ins(&self) -> impl Iterator<Item = Tid> {
+        self.waiting.iter().filter_map(|input| match input {
+            Input::Record(Raw { stamp, body: Body::SwitchIn }) => Some(stamp.tid),
+            _ => None,
+        })
+    }
+
     /// Releases everything up to `horizon`. Records of one time keep the order that they came in.
     pub fn release(&mut self, horizon: Nanos) -> impl Iterator<Item = Input> {
         // The stable sort merges the sorted runs that the rings deliver in near-linear time.
@@ -69,8 +77,6 @@ impl Sorter {
 
 #[cfg(test)]
 mod tests {
-    use offtrace_format::Tid;
-
     use super::*;
     use crate::raw::{Capture, SwitchSample};
 

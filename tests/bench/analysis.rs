@@ -1,24 +1,10 @@
 //! How fast `analyze` is, and how it grows.
 
-use offtrace_tests::Lab;
 use offtrace_tests::generate::{Detail, generate};
+use offtrace_tests::{Lab, VIEWS};
 
 use crate::recording::{PERF, UNLIMITED, switch_cost};
 use crate::{interleaved, seconds};
-
-const AGGREGATE_VIEWS: [&str; 11] = [
-    "folded",
-    "flamegraph",
-    "top",
-    "top --by object",
-    "longest",
-    "threads",
-    "processes",
-    "histogram",
-    "why",
-    "info",
-    "",
-];
 
 pub fn against_perf_script(lab: &Lab) {
     for tracer in [PERF, UNLIMITED] {
@@ -51,7 +37,7 @@ pub fn scale(lab: &Lab) {
     }
     generate(&lab.path("small"), 10_000_000, Detail::Full);
     println!("  10 million and 100 million switches, Full:");
-    for view in AGGREGATE_VIEWS {
+    for view in VIEWS.into_iter().chain(["top --by object", "info"]) {
         let [small, large] = interleaved(1, ["small", "large"], |file| cost(lab, view, file));
         let (name, ratio) = (if view.is_empty() { "(summary)" } else { view }, large[0] / small[0]);
         println!(

@@ -13,6 +13,10 @@ pub use checks::{Folded, MS, assert_near, assert_parts_add_up, number, row, rows
 pub use lab::Lab;
 pub use process::{Background, Run, wait_until, words};
 
+/// The views that sum waits up. The first is the summary.
+pub const VIEWS: [&str; 9] =
+    ["", "folded", "flamegraph", "top", "longest", "threads", "processes", "histogram", "why"];
+
 /// A [`Lab`] that can trace. Without the privilege, or a program that is named, the test ends here, or fails under CI.
 #[macro_export]
 macro_rules! live_lab {

@@ -23,6 +23,10 @@ impl RawChunk {
         [&bytes[..], body].concat()
     }
 
+    pub fn opens_segment(&self) -> bool {
+        self.head[14..18] == [0; 4]
+    }
+
     pub fn add_record(&mut self, tag: u16, payload: &[u8]) {
         self.plain.extend(
             [&tag.to_le_bytes()[..], &(payload.len() as u32).to_le_bytes(), payload].concat(),

@@ -28,7 +28,11 @@ fn a_process_that_already_hangs_shows_every_stack() {
 
         let threads = lab.json("threads");
         let spinner = row(&threads, "comm", "spinner");
-        assert_eq!(number(spinner, "on_cpu_ns") + number(spinner, "runnable_ns"), 1000 * MS);
+        // If it was preempted at the start and ran before /proc was read, that moment counts as blocked.
+        assert!(
+            number(spinner, "on_cpu_ns") + number(spinner, "runnable_ns") > 950 * MS,
+            "{spinner}"
+        );
         assert!(number(spinner, "on_cpu_ns") > 0);
         assert_eq!(target.finish().ok().stdout, "", "a system call returned early");
     }
@@ -59,17 +63,7 @@ fn a_stopped_recorder_yields_unknown_time_and_no_long_wait() {
         assert!(number(pong, "max_wait_ns") < 300 * MS, "{pong}");
         assert!(lab.folded(file).time("pong;[lost]") > 300 * MS);
         assert!(number(&lab.json(&format!("info {file}")), "lost_events") > 1000);
-        for view in [
-            "",
-            "folded",
-            "flamegraph",
-            "top",
-            "longest",
-            "threads",
-            "processes",
-            "histogram",
-            "why",
-        ] {
+        for view in offtrace_tests::VIEWS {
             let run = lab
                 .analyze(&format!("{view} {file} --strict"))
                 .exits(3)

@@ -176,3 +176,17 @@ fn public_recordings_import() {
     assert_eq!(number(&lab.json("info"), "switches"), samples.filter(is_switch).count() as u64);
     assert_parts_add_up(&lab.json("threads"));
 }
+
+#[test]
+fn a_thread_that_perf_did_not_follow_is_left_out() {
+    let lab = live_lab!("perf");
+    lab.compile("brief");
+    perf(
+        &lab,
+        "",
+        "record -q --no-inherit -e sched:sched_switch --switch-events -o perf.data -- ./brief",
+    );
+    lab.record("--import perf.data");
+    assert_eq!(lab.json("threads").as_array().unwrap().len(), 1);
+    lab.analyze("why").refuses(1, "sched:sched_waking");
+}

@@ -100,6 +100,10 @@ fn a_trace_streams_through_a_pipe() {
     let run =
         lab.shell("record -o - -- ./phases | analyze folded --strict -").ok().says("wait_for_pipe");
     assert!(run.stdout.contains("main;run_rounds;timed;wait_for_pipe"));
+
+    // The command ends only once the analysis has.
+    let waiter = "timeout 20 sh -c 'until [ -e done ]; do sleep 0.05; done'";
+    lab.shell(&format!("record -o - -d 200ms -- {waiter} | (analyze threads -; touch done)")).ok();
 }
 
 #[test]

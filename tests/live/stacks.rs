@@ -97,3 +97,14 @@ fn each_unwind_method_gives_what_it_promises() {
     lab.compile("phases");
     assert_eq!(frames("--stack-size 64")[1], "[truncated]");
 }
+
+#[test]
+fn a_parent_that_waits_in_vfork_has_its_callers() {
+    let lab = live_lab!();
+    for flags in ["", "-fno-omit-frame-pointer"] {
+        lab.compile_as("brief", "brief", flags);
+        lab.record("-- ./brief vfork");
+        let folded = lab.folded("--reason child");
+        assert!(folded.time("brief;main;spawn") >= 30 * offtrace_tests::MS, "{folded:#?}");
+    }
+}

@@ -1,6 +1,6 @@
 //! In a storm, stacks are thinned and time is not.
 
-use offtrace_tests::{Lab, assert_near, live_lab, number, row, sum};
+use offtrace_tests::{Lab, MS, assert_near, live_lab, number, row, sum};
 
 fn assert_thinned(lab: &Lab) {
     let info = lab.json("info --strict");
@@ -20,6 +20,8 @@ fn counts_totals_and_rare_stalls_survive() {
         let by_stack = sum(&lab.json(&format!("top -n 0 --comm ^{name}$ {estimate}")), "total_ns");
         assert_eq!(by_stack, number(row(&threads, "comm", name), "off_cpu_ns"));
     }
+    let pong = lab.json("top --by thread --comm pong");
+    assert_eq!(pong[0]["max_ns"], row(&threads, "comm", "pong")["max_wait_ns"]);
     for estimate in ["", "--no-estimate"] {
         lab.assert_time(lab.folded(estimate).time("main;stall"), run.truth("stall"), 3.0);
     }
@@ -29,7 +31,7 @@ fn counts_totals_and_rare_stalls_survive() {
     for view in ["why", "longest --reason pipe", "threads --focus usual", "histogram --state S"] {
         lab.analyze(view).ok().says("no stack of their own");
     }
-    assert!(lab.analyze("report").ok().stdout.contains("no stack of their own"));
+    assert!(lab.analyze("report -o -").ok().stdout.contains("no stack of their own"));
     assert!(lab.folded("--no-estimate").time("[no stack]") > 0);
 }
 
@@ -75,4 +77,29 @@ fn detail_is_back_within_half_a_second_and_calm_is_never_thinned() {
         (&info["sampled_switches"], &info["thinned_samples"]),
         (&info["switches"], &0.into())
     );
+}
+
+#[test]
+fn most_waits_just_over_20_ms_keep_their_own_stacks() {
+    let lab = live_lab!();
+    lab.compile("pingpong");
+    lab.compile_as("nap", "nap", "-DMILLIS=23");
+    let naps = "for i in $(seq 40); do taskset -c 0 ./nap; done";
+    lab.record(&format!("-- sh -c './pingpong -t 2000 & sleep 0.2; {naps}; wait'"));
+    assert_thinned(&lab);
+    let found = lab.folded("--no-estimate").time("main;nap");
+    assert!(found > 25 * 23 * MS, "{found} ns of 40 naps of 23 ms");
+}
+
+#[test]
+fn the_storm_of_another_process_is_named_as_the_cause() {
+    let lab = live_lab!();
+    lab.compile("pingpong");
+    lab.compile("shop");
+    let storm = lab.start("./pingpong -t 3000");
+    // So few descriptors make the recorder trace whole CPUs.
+    lab.shell("taskset -c 0 ./shop 0 40 >/dev/null & ulimit -n 100; record -p $! -d 1s; wait").ok();
+    storm.finish().ok();
+    let top = lab.analyze("top").ok().says("raise --max-stack-rate").stdout;
+    assert!(top.replace("\n ", "").contains("paused in a storm"), "{top}");
 }

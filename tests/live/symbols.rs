@@ -243,3 +243,22 @@ fn a_server_that_is_silent_or_wrong_costs_one_warning() {
     assert!(!run.stdout.contains("other_build") && run.stderr.lines().count() == 1, "{run:?}");
     server.join().unwrap();
 }
+
+#[test]
+fn a_rebuild_that_replaces_the_debug_file_is_no_regression() {
+    let lab = live_lab!();
+    for (trace, id) in [("before", "0x0101"), ("after", "0x0202")] {
+        lab.compile_as("inlined", "app", &format!("-g -Wl,--build-id={id}"));
+        lab.record(&format!("-o {trace} -- ./app"));
+    }
+    assert!(is_named(lab.run("analyze folded after")));
+    assert!(!is_named(lab.run("analyze folded before")));
+    let diff = "analyze diff before after -U --reason sleep";
+    let stacks = lab.run(&format!("{diff} --format json")).ok();
+    assert_eq!(
+        (stacks.stdout.matches("\"stack\"").count(), &*stacks.stderr),
+        (1, ""),
+        "{stacks:?}"
+    );
+    lab.run(&format!("{diff} --lines")).ok().says("only the earlier app lacks a debug file");
+}

@@ -76,6 +76,40 @@ fn a_cgroup_is_recorded_with_those_who_enter_and_leave_it() {
 }
 
 #[test]
+fn a_cgroup_that_is_made_anew_ends_the_recording() {
+    let lab = live_lab!();
+    lab.compile("rivals");
+    let cgroup = Cgroup::new();
+    let recorder = lab.start_recording(&format!("record -G {}", cgroup.name()), "offcpu.trace");
+    drop(cgroup);
+    let successor = Cgroup::new();
+    lab.shell(&format!("echo $$ > {}/cgroup.procs; exec ./rivals", successor.0.display())).ok();
+    recorder.finish().ok().says("cgroup was removed");
+    assert_eq!(lab.json("info")["threads"], 0);
+}
+
+#[test]
+fn a_setuid_program_is_followed_on_whole_cpus_and_otherwise_reported() {
+    let lab = live_lab!();
+    lab.compile_as("nap", "privileged", "-DMILLIS=200");
+    lab.shell("chmod 755 .; chmod 4755 privileged").ok();
+    lab.record("--user 65534:65534 -- ./privileged");
+    lab.analyze("threads --strict").exits(3).says("setuid");
+
+    lab.run("unshare --pid --fork --mount-proc record -a --user 65534:65534 -- ./privileged").ok();
+    let folded = lab.folded("--strict");
+    assert!(folded.time("privileged;main;nap") >= 200 * MS, "{folded:#?}");
+}
+
+#[test]
+fn a_process_has_its_title_although_the_thread_that_ran_last_has_ended() {
+    let lab = live_lab!();
+    lab.compile("brief");
+    lab.record("-- ./brief --role worker");
+    assert_eq!(lab.json("top --by process")[0]["title"], "./brief --role worker");
+}
+
+#[test]
 fn a_target_in_other_namespaces_gets_its_own_names() {
     let lab = live_lab!();
     // The same path holds another program outside.

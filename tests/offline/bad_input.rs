@@ -1,20 +1,10 @@
 //! Bad input gets one clear line and a status that scripts can rely on.
 
-use offtrace_tests::{Lab, wire};
+use offtrace_tests::{Lab, Run, VIEWS, wire};
 
-const VIEWS: [&str; 11] = [
-    "",
-    "folded",
-    "flamegraph",
-    "top",
-    "longest",
-    "threads",
-    "processes",
-    "histogram",
-    "why",
-    "info",
-    "dump",
-];
+fn views() -> impl Iterator<Item = &'static str> {
+    VIEWS.into_iter().chain(["info", "dump"])
+}
 
 fn lab() -> Lab {
     let lab = Lab::default();
@@ -35,7 +25,7 @@ fn a_file_that_is_no_trace_is_named_for_what_it_is() {
         (&wire::join(&newer), "format version 2"),
     ] {
         lab.write("other", content);
-        for view in VIEWS {
+        for view in views() {
             lab.analyze(&format!("{view} other")).refuses(1, phrase).says("other");
         }
     }
@@ -50,7 +40,9 @@ fn a_filter_that_matches_nothing_fails() {
         lab.analyze(&format!("{view} --min 1h")).refuses(1, "no wait matches");
         lab.analyze(&format!("{view} --from 1h")).refuses(1, "leave nothing");
     }
-    lab.analyze("threads -p 99999").refuses(1, "no thread matches");
+    for view in ["threads", "processes", "info"] {
+        lab.analyze(&format!("{view} -p 99999")).refuses(1, "no thread matches");
+    }
 }
 
 #[test]
@@ -75,17 +67,32 @@ fn an_output_is_not_harmed_by_a_failure() {
     lab.analyze("flamegraph --comm nobody -o kept.svg").exits(1);
     assert_eq!(lab.read("kept.svg"), b"earlier");
     lab.analyze("folded -o offcpu.trace").refuses(2, "overwrite");
+    lab.write("trace.gz", crate::gzip(&lab.read("offcpu.trace")));
+    lab.analyze("folded -o trace.gz").refuses(2, "overwrite");
+    for _ in 0..2 {
+        lab.analyze("export --to pprof -o profile.gz").ok();
+    }
     lab.analyze("folded -o no/such/folder").refuses(1, "no/such/folder");
+}
+
+fn into_closed_pipe(lab: &Lab, arguments: &str) -> Run {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    Run::of(lab.command(&format!("analyze {arguments}")).stdout(writer))
 }
 
 #[test]
 fn a_closed_pipe_ends_quietly() {
     let lab = lab();
-    for view in VIEWS {
-        let (reader, writer) = std::io::pipe().unwrap();
-        drop(reader);
-        let run =
-            offtrace_tests::Run::of(lab.command(&format!("analyze {view}")).stdout(writer)).ok();
-        assert_eq!(run.stderr, "", "{view}");
+    for view in views() {
+        assert_eq!(into_closed_pipe(&lab, view).ok().stderr, "", "{view}");
     }
+}
+
+#[test]
+fn a_closed_pipe_does_not_change_a_verdict() {
+    let lab = lab();
+    lab.take_fixture("loss.trace", "loss");
+    into_closed_pipe(&lab, "diff loss offcpu.trace --fail-above 10%").exits(4);
+    into_closed_pipe(&lab, "dump loss --strict").exits(3);
 }

@@ -80,3 +80,23 @@ fn hiding_idle_time_says_how_much() {
             .says(&format!("hid {time}"));
     }
 }
+
+#[test]
+fn the_part_of_a_wait_on_the_run_queue_is_shown_as_that() {
+    let waits = lab().json("longest -n 0 --reason cpu");
+    assert!(waits.as_array().unwrap().len() > 100);
+    for wait in waits.as_array().unwrap() {
+        assert_eq!((&wait["state"], &wait["reason"]), (&"R".into(), &"cpu".into()), "{wait}");
+    }
+}
+
+#[test]
+fn lost_time_is_not_called_waiting() {
+    let lab = Lab::default();
+    lab.take_fixture("loss.trace", "offcpu.trace");
+    let threads = lab.json("threads");
+    let [off_cpu, lost] =
+        ["off_cpu_ns", "unknown_ns"].map(|key| offtrace_format::Nanos(sum(&threads, key)));
+    let top = lab.analyze("top").ok().stdout;
+    assert!(top.contains(&format!("{off_cpu} of off-CPU time and {lost} that was lost")), "{top}");
+}

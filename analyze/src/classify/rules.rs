@@ -103,6 +103,10 @@ pub const RULES: &[Rule] = &[
 
     both(R::IDLE, &[r"\w*accept\w*"], &["AttachListener::dequeue"]),
 
+    // Python builds its events, queues and joins from locks.
+    both(R::CONDITION, FUTEX_OR_NAMELESS, &[
+        r"py::(Condition\.wait|Thread\.(join|_wait_for_tstate_lock)):.* > (([^p]|p[^y]).* > )*_*(new_)?sem_\w*wait\w*",
+    ]),
     both(R::LOCK, FUTEX_OR_NAMELESS, &[
         r"_*(GI_+)?lll_lock_wait\w*|_*pthread_(mutex|rwlock)_\w*lock\w*|__pthread_mutex_cond_lock",
         r".*(Mutex|RwLock|RawMutex|RawRwLock)(<.*>)?::(lock|read|write)\w*",

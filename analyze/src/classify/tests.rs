@@ -47,6 +47,18 @@ fn stacks_of_old_and_new_kernels_get_their_reasons() {
         ("lock", "f mmap | vm_mmap_pgoff down_write_killable rwsem_down_write_slowpath schedule"),
         ("condition", "with_lock f pthread_cond_wait | do_futex futex_wait schedule"),
         ("condition", "main block_on syscall | do_futex futex_wait schedule"),
+        (
+            "condition",
+            "py::Condition.wait:t.py lock_PyThread_acquire_lock acquire_timed sem_wait | do_futex",
+        ),
+        (
+            "lock",
+            "py::Condition.wait:t.py lock_PyThread_acquire_lock take_gil pthread_cond_wait | do_futex",
+        ),
+        (
+            "lock",
+            "py::Condition.wait:t.py py::f:t.py lock_PyThread_acquire_lock sem_wait | do_futex",
+        ),
         ("disk", "f fsync | do_fsync ext4_sync_file jbd2_log_wait_commit schedule"),
         ("disk", "f read | vfs_read generic_file_buffered_read io_schedule schedule"),
         (

@@ -256,7 +256,7 @@ impl Tables {
         };
         let lines = analysis.stacks.functions(at).iter().rev().map(|function| {
             let (file, line) = function.source.clone().unwrap_or_default();
-            let (name, file) = (self.text(&function.label), self.text(&file));
+            let (name, file) = (self.text(&function.name), self.text(&file));
             self.line(name, file, line)
         });
         let place = analysis.stacks.place(at);

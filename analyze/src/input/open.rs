@@ -142,17 +142,25 @@ impl Trace {
         stream.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut head)?;
         let is_gzipped = head == GZIP_MAGIC;
         let whole = Cursor::new(head).chain(stream);
-        Ok(if is_gzipped { Box::new(UpToCut(MultiGzDecoder::new(whole))) } else { Box::new(whole) })
+        Ok(if is_gzipped {
+            Box::new(UpToCut(Some(MultiGzDecoder::new(whole))))
+        } else {
+            Box::new(whole)
+        })
     }
 }
 
-/// A gzip file that was cut holds a trace that was cut, which is readable.
-struct UpToCut<R>(R);
+/// A gzip file that was cut or damaged holds a trace that was cut, which is readable.
+struct UpToCut<R>(Option<R>);
 
 impl<R: Read> Read for UpToCut<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.0.read(buffer) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
+        match self.0.as_mut().map_or(Ok(0), |stream| stream.read(buffer)) {
+            // Not the system's error, and so the decoder's.
+            Err(error) if error.raw_os_error().is_none() => {
+                self.0 = None;
+                Ok(0)
+            }
             result => result,
         }
     }

@@ -51,6 +51,7 @@ pub fn resolve(
         None => unnamed(module.map(|(module, _)| module), place.offset, options),
     };
     let inlined = frames
+        .filter(|_| !options.hides_inlined)
         .filter_map(|SourceFrame { name, source }| Some(named(&name?, None, source, options)));
     [outer].into_iter().chain(inlined).collect()
 }

@@ -100,7 +100,7 @@ impl Wait {
 pub enum Cause {
     Slept,
     Preempted,
-    /// It is new, or was runnable when it was first seen.
+    /// It is new, was runnable when it was first seen, or a filter left only this part of a wait.
     Queued,
 }
 
@@ -111,6 +111,8 @@ pub struct Detail {
     pub stack: Option<StackIx>,
     /// One switch in so many was sampled.
     pub period: u32,
+    /// It was read from `/proc`, which is only done for waits that last.
+    pub is_probed: bool,
     pub object: Option<Object>,
     /// Who took the CPU from a preempted thread.
     pub preemptor: Option<Party>,

@@ -250,7 +250,14 @@ mod tests {
         for (tick, letter) in steps.bytes().enumerate() {
             let time = Nanos(tick as u64 * TICK);
             let state = State(letter);
-            let detail = Detail { state, stack: None, period: 1, object: None, preemptor: None };
+            let detail = Detail {
+                state,
+                stack: None,
+                period: 1,
+                is_probed: true,
+                object: None,
+                preemptor: None,
+            };
             let step = match letter {
                 b'i' => IN,
                 b's' => SLEEP,

@@ -10,6 +10,17 @@ use super::roster::{Newcomer, Roster};
 use super::{Cause, Detail, Finding, Object, Output, Party, Recording, Span, Wake};
 use crate::index::{RecordingIx, StackIx};
 
+/// How a segment stands to those of its recording that were read before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    New,
+    /// The one that was read last, of which this copy may hold more.
+    Latest,
+    Repeated,
+    /// It was not read, and the timelines have passed its time.
+    Misplaced,
+}
+
 pub struct Replay {
     id: RecordingId,
     recording: RecordingIx,
@@ -21,6 +32,8 @@ pub struct Replay {
     now: Nanos,
     /// Until then, some CPU's records are missing.
     lost_until: Nanos,
+    /// The times that no segment covered, in order.
+    gaps: Vec<Span>,
 }
 
 impl Replay {
@@ -41,6 +54,7 @@ impl Replay {
             segment_start: header.start,
             now: header.start,
             lost_until: Nanos::ZERO,
+            gaps: vec![Span { start: Nanos::ZERO, end: header.start }],
         }
     }
 
@@ -48,10 +62,16 @@ impl Replay {
         header.recording == self.id
     }
 
-    /// Returns false for a segment whose time has been covered already.
-    pub fn open_segment(&mut self, header: &Header, out: &mut Output) -> bool {
+    pub fn has_passed(&self, time: Nanos) -> bool {
+        time <= self.now
+    }
+
+    /// Only a new one is opened.
+    pub fn open_segment(&mut self, header: &Header, out: &mut Output) -> Placement {
         if header.start < self.now {
-            return false;
+            return self.place_earlier(header);
+        } else if header.start > self.now {
+            self.gaps.push(Span { start: self.now, end: header.start });
         }
         if header.start > self.now || header.segment != self.segment.wrapping_add(1) {
             out.tally.gap +=
@@ -59,7 +79,20 @@ impl Replay {
             self.roster.suspend(self.now, out);
         }
         (self.segment, self.segment_start, self.now) = (header.segment, header.start, header.start);
-        true
+        Placement::New
+    }
+
+    fn place_earlier(&self, header: &Header) -> Placement {
+        let start = header.start;
+        let gap = self.gaps.get(self.gaps.partition_point(|gap| gap.end <= start));
+        let is_wanted = (self.window.start..self.window.end).contains(&start);
+        if is_wanted && gap.is_some_and(|gap| gap.start <= start) {
+            Placement::Misplaced
+        } else if (header.segment, start) == (self.segment, self.segment_start) {
+            Placement::Latest
+        } else {
+            Placement::Repeated
+        }
     }
 
     /// A segment opens by naming every live thread. Whoever is not named ended in the gap.
@@ -224,6 +257,7 @@ impl Replay {
             state: sample.state,
             stack: translate(sample.stack, stacks),
             period: sample.period,
+            is_probed: sample.origin == format::Origin::PROC,
             object: match sample.object {
                 Some(format::Object::Futex(address)) => Some(Object::Futex(address)),
                 Some(format::Object::Descriptor(number)) => Some(Object::Descriptor(number)),

@@ -32,6 +32,10 @@ impl Tally {
         self.lost_timeline_events.saturating_add(self.lost_samples)
     }
 
+    pub fn count_of(&self, anomaly: &str) -> u64 {
+        self.anomalies.get(&anomaly.into()).copied().unwrap_or(0)
+    }
+
     pub(super) fn add_chunk(&mut self, chunk: &Chunk) {
         self.format_version = self.format_version.max(chunk.format_version);
         self.segments += u64::from(chunk.header.is_some());

@@ -63,21 +63,28 @@ impl Analysis {
     /// Says how far blocked time is told from run-queue time.
     pub fn wakeup_note(&self) -> String {
         let sleeps = self.census.selected().map(|(_, thread)| thread.sleeps);
-        match sleeps.fold((0, 0), |(woken, ended), of| (woken + of.woken, ended + of.ended)) {
+        let (woken, ended) =
+            sleeps.fold((0, 0), |(woken, ended), of| (woken + of.woken, ended + of.ended));
+        let was_paused = woken < ended && self.tally.count_of("wakeups_paused_ms") > 0;
+        let cause = if was_paused { " Wake-ups were paused in a storm." } else { "" };
+        match (woken, ended) {
             (_, 0) => "No blocked wait came to an end.".to_owned(),
-            (0, _) => "No wake-ups were recorded, so run-queue time counts as blocked.".to_owned(),
-            (woken, ended) => {
-                format!(
-                    "{} of blocked waits had a recorded wake-up.",
-                    percent(woken as f64 / ended as f64)
-                )
+            (0, _) => {
+                format!("No wake-ups were recorded, so run-queue time counts as blocked.{cause}")
+            }
+            _ => {
+                let part = percent(woken as f64 / ended as f64);
+                format!("{part} of blocked waits had a recorded wake-up.{cause}")
             }
         }
     }
 
     pub fn require_wakeups(&self) -> Result<(), Error> {
         let was_on = self.census.recordings.values().any(|recording| recording.has("wakeups"));
-        let cure = "the trace has no wake-ups; record as root and without --no-wakeups";
+        let cure = match self.is_imported() {
+            true => "the trace has no wake-ups; give perf -a -e sched:sched_waking as well",
+            false => "the trace has no wake-ups; record as root and without --no-wakeups",
+        };
         if was_on || self.tally.wakeups > 0 { Ok(()) } else { Err(Error::NotRecorded(cure)) }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::rc::Rc;
 
-use offtrace_format::Nanos;
+use offtrace_format::{Nanos, printable};
 
 use super::warnings::Quality;
 use super::{By, Outcome, Weight, top};
@@ -83,6 +83,7 @@ pub fn write(query: &Query, diff: &Diff, out: &mut dyn Write) -> Result<Outcome,
         outcome.warnings.extend(own.warnings.iter().map(|warning| format!("{name}: {warning}")));
         outcome.is_whole &= own.is_whole;
     }
+    outcome.warnings.extend(uneven_names(&sides, query.stacks.lines));
     let verdict = format!(
         "{}{} went from {} to {} ({})",
         diff.weight.noun(),
@@ -102,10 +103,35 @@ pub fn write(query: &Query, diff: &Diff, out: &mut dyn Write) -> Result<Outcome,
     Ok(outcome)
 }
 
+/// A debug file for only one build makes the same code look gone and new.
+fn uneven_names(sides: &[Side; 2], has_lines: bool) -> impl Iterator<Item = String> {
+    // For each module's file name: it has a debug file, and it needs one.
+    let [before, after] = sides.each_ref().map(|Side { analysis, profile, .. }| {
+        let state = |(module, (_, unnamed))| {
+            let debug_file = analysis.stacks.debug_file(module);
+            let has = debug_file.is_some_and(|found| found.file.has_dwarf);
+            (analysis.file_name(module), (has, !has && (has_lines || unnamed > Nanos::ZERO)))
+        };
+        Quality::of(analysis, profile).modules.into_iter().map(state).collect::<BTreeMap<_, _>>()
+    });
+    before.into_iter().filter_map(move |(module, state)| {
+        let side = match (state, after.get(&module)?) {
+            ((_, true), (true, _)) => "earlier",
+            ((true, _), (_, true)) => "later",
+            _ => return None,
+        };
+        Some(format!(
+            "only the {side} {} lacks a debug file, so its stacks will not match; give it with --debug-dir",
+            printable(&module)
+        ))
+    })
+}
+
 impl Side {
     fn new(query: &Query, diff: &Diff, inputs: &[Input]) -> Result<Self, Error> {
         let mut query = Query { inputs: inputs.to_vec(), ..query.clone() };
         query.stacks.hides_addresses = !query.stacks.offsets;
+        query.stacks.hides_inlined = !query.stacks.lines;
         let mut profile = diff.by.profile();
         let analysis = Analysis::run(&query, &mut [&mut profile])?;
         let scale = if diff.per_second { 1e9 / analysis.duration().0.max(1) as f64 } else { 1.0 };

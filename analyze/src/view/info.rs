@@ -24,6 +24,7 @@ const ADVICE: &[(&str, &str)] = &[
         "malformed_records",
         "the kernel wrote records that the recorder could not parse; report the kernel's version",
     ),
+    ("misplaced_segments", "traces were concatenated out of order; give them as separate files"),
     (
         "missing_switch_ins",
         "a thread ran without a recorded switch-in; its stretch counts as unknown",
@@ -39,6 +40,10 @@ const ADVICE: &[(&str, &str)] = &[
         "the recorder was behind, so these stacks are truncated; lower --max-stack-rate",
     ),
     (
+        "stacks_thinned_ms",
+        "summed over CPUs; where whole CPUs are traced, any process's storm counts; raise --max-stack-rate",
+    ),
+    (
         "unreadable_binaries",
         "a binary was gone, changed or forbidden before it could be opened; see the modules",
     ),
@@ -46,12 +51,18 @@ const ADVICE: &[(&str, &str)] = &[
         "unreadable_jit_maps",
         "a perf-PID.map was too large, no regular file or not the target's own",
     ),
+    (
+        "untraceable_execs",
+        "a process started a setuid program, and seems to end there; record with -G or -a",
+    ),
+    ("wakeups_paused_ms", "summed over CPUs; any process's storm counts; raise --max-stack-rate"),
 ];
 
 pub fn run(query: &Query) -> Result<(Vec<Block>, Outcome), Error> {
     let mut profile =
         Profile::new(Grouping::Recording, Needs { every_event: true, ..Needs::default() });
     let analysis = Analysis::run(query, &mut [&mut profile])?;
+    analysis.require_threads()?;
     let quality = Quality::of(&analysis, &profile);
     let page = vec![
         facts(&analysis, &quality),

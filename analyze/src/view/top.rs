@@ -130,12 +130,19 @@ pub fn page(
     let row_count = rows.len();
     rows.truncate(limit);
 
-    let whole = match (weight, by) {
+    let lost = profile.entries().map(|of| (of.kind.activity, of.sums.whole.time));
+    let lost = lost.filter(|&(of, _)| of == Activity::Lost && weight == Weight::OffCpu);
+    let lost: Nanos = lost.map(|(_, time)| time).sum();
+    let known = total.time - lost;
+    let mut whole = match (weight, by) {
         (Weight::Count, _) => format!("{} waits", grouped(total.count)),
-        (_, By::Object | By::Waker) => format!("{} of blocked time", total.time),
-        (_, By::Preemptor) => format!("{} of preempted time", total.time),
-        _ => format!("{} of {}", total.time, weight.noun()),
+        (_, By::Object | By::Waker) => format!("{known} of blocked time"),
+        (_, By::Preemptor) => format!("{known} of preempted time"),
+        _ => format!("{known} of {}", weight.noun()),
     };
+    if lost > Nanos::ZERO {
+        whole += &format!(" and {lost} that was lost");
+    }
     let shown = format!("Top {} of {} by {}", rows.len(), grouped(row_count as u64), by.noun());
     let mut note = match by {
         By::Function => {
@@ -154,7 +161,7 @@ pub fn page(
     }
 
     let has_waits = weight != Weight::OnCpu;
-    let known = |time: Nanos| Some(time).filter(|&time| time > Nanos::ZERO);
+    let unless_zero = |time: Nanos| Some(time).filter(|&time| time > Nanos::ZERO);
     let table = TableOf::new("top", &rows)
         .column("share", "share", |row| Cell::Share(part(row)))
         .column("total_ns", "total", |row| row.sums.whole.time);
@@ -163,7 +170,7 @@ pub fn page(
     let table = table
         .column_if(has_waits, "count", "waits", |row| row.sums.whole.count)
         .column_if(has_waits, "mean_ns", "mean", |row| row.sums.mean_wait())
-        .column_if(has_waits, "max_ns", "max", |row| known(row.sums.whole.max))
+        .column_if(has_waits, "max_ns", "max", |row| unless_zero(row.sums.whole.max))
         .data("blocked_ns", |row| row.sums.blocked.time)
         .column_if(
             has_waits && !matches!(by, By::Reason | By::Object | By::Waker | By::Preemptor),

@@ -9,7 +9,7 @@ use crate::analysis::Analysis;
 use crate::estimate::Activity;
 use crate::index::ModuleIx;
 use crate::render::{counted, grouped, percent, share};
-use crate::timeline::{Cause, Tally};
+use crate::timeline::{Cause, Recording, Tally};
 
 /// A flaw in a smaller share of the time is left to `analyze info`.
 const NOTABLE_SHARE: f64 = 0.05;
@@ -84,6 +84,12 @@ impl Analysis {
     pub fn outcome(&self, quality: &Quality) -> Outcome {
         let mut warnings = self.file_warnings();
         warnings.extend(self.loss_warning());
+        if let count @ 1.. = self.tally.count_of("untraceable_execs") {
+            warnings.push(format!(
+                "the kernel hid {} from the recorder on starting a setuid program; record with -G or -a",
+                counted(count, "process")
+            ));
+        }
         warnings.extend(self.stack_warnings(quality));
         warnings.extend(self.stacks.problems());
         if self.sieve.filter.hide_idle {
@@ -103,7 +109,22 @@ impl Analysis {
                 "{gap} between the recording's parts is missing; give all of its files"
             ));
         }
-        if let Some(&count) = self.tally.anomalies.get(&"repeated_segments".into()) {
+        if let count @ 1.. = self.tally.count_of("misplaced_segments") {
+            warnings.push(format!(
+                "left out {} for being out of order; give the parts as separate files",
+                counted(count, "segment")
+            ));
+        }
+        let recordings = &self.census.recordings;
+        let is_outside =
+            |of: &&Recording| of.span().length() == Nanos::ZERO && of.end > of.header.start;
+        if let count @ 1.. = recordings.values().filter(is_outside).count() {
+            warnings.push(format!(
+                "--from and --until leave out {count} of {}: they count from the first one's start, by the wall clock",
+                counted(recordings.len(), "recording")
+            ));
+        }
+        if let count @ 1.. = self.tally.count_of("repeated_segments") {
             let segments = counted(count, "segment");
             warnings.push(format!("{segments} came more than once, and counted only once"));
         }
@@ -142,17 +163,20 @@ impl Analysis {
     }
 
     fn stackless_cure(&self) -> String {
-        match self.tally.lost_samples {
-            0 if self.tally.thinned_samples > 0 => {
-                "stacks were thinned in a storm; raise --max-stack-rate".into()
+        let Tally { thinned_samples, lost_samples, sampled_switches, .. } = self.tally;
+        let was_thinned = thinned_samples > 0 || self.tally.count_of("stacks_thinned_ms") > 0;
+        let lost = format!("{} samples were lost", grouped(lost_samples));
+        match (was_thinned, lost_samples) {
+            (true, 0) => "stacks were thinned in a storm; raise --max-stack-rate".into(),
+            (true, _) => format!(
+                "stacks were thinned in a storm, and {lost}; raise --max-stack-rate and --buffer-size"
+            ),
+            (false, 1..) => format!("{lost}; record with a larger --buffer-size"),
+            _ if !self.is_imported() => "`record --check` on the host says what is missing".into(),
+            _ if sampled_switches == 0 => {
+                "perf needs -e sched:sched_switch and --call-graph".into()
             }
-            0 if self.is_imported() => {
-                "perf needs --call-graph, and has none for a wait that began before it did".into()
-            }
-            0 => "`record --check` on the host says what is missing".into(),
-            lost => {
-                format!("{} samples were lost; record with a larger --buffer-size", grouped(lost))
-            }
+            _ => "perf needs --call-graph, and has none for a wait that began before it did".into(),
         }
     }
 
@@ -179,14 +203,14 @@ impl Analysis {
             let by_frame_pointers = self.census.recordings.values().any(|recording| {
                 recording.header.option("unwind").is_some_and(|method| method.as_bytes() == b"fp")
             });
-            let cure = if self.tally.anomalies.contains_key(&"unreadable_binaries".into()) {
+            let cure = if self.tally.count_of("unreadable_binaries") > 0 {
                 "the recorder could not read a binary, which `analyze info` names"
             } else if self.is_imported() {
                 "give perf --call-graph dwarf,32768"
             } else if by_frame_pointers {
                 "record with --unwind dwarf"
             } else {
-                "record with --stack-size 64K"
+                "if they are deep, record with --stack-size 64K; else their code has no unwind tables"
             };
             let part = percent(part(quality.truncated));
             warnings.push(format!("{part} of the time has truncated stacks; {cure}"));
@@ -202,7 +226,7 @@ impl Analysis {
         warnings
     }
 
-    fn file_name(&self, module: ModuleIx) -> String {
+    pub fn file_name(&self, module: ModuleIx) -> String {
         self.stacks.module(module).path.to_utf8().rsplit('/').next().unwrap_or_default().to_owned()
     }
 

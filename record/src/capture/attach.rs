@@ -63,16 +63,21 @@ impl<'a> Attacher<'a> {
             .map_err(|source| Error::from_kernel("open the scheduler's events", source))
     }
 
-    pub fn attach(&mut self, selection: &Selection) -> Result<(), Error> {
+    pub fn attach(
+        &mut self,
+        selection: &Selection,
+        notices: &mut Vec<Notice>,
+    ) -> Result<(), Error> {
         let failed = |source| Error::from_kernel("attach to the target", source);
         let before = self.attached.len();
         let is_attached = match selection {
             Selection::All => false,
             // It fails where the perf_event controller is not in that hierarchy.
-            Selection::Cgroup(folder) => File::open(folder)
+            Selection::Cgroup(cgroup) => File::open(&cgroup.folder)
                 .and_then(|folder| {
                     self.attach_each_cpu(|cpu| (Cgroup(&folder), cpu).into(), Reach::Itself, true)
                 })
+                .map_err(|cause| notices.push(Notice::NoCgroupEvents(cause.to_string())))
                 .is_ok(),
             _ => self.attach_tasks(selection).map_err(failed)?,
         };

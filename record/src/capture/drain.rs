@@ -133,7 +133,7 @@ fn run(
                 }
             }
             if let Some(governor) = governor.as_mut().filter(|_| !events.is_empty()) {
-                governor.update(traffic, now, &events);
+                governor.update(traffic, now, &events, &mut batch.oddities);
             }
         }
         // While the output is stalled, the batch stays here and only its losses grow.

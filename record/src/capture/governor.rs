@@ -9,6 +9,7 @@ use std::ops::Range;
 use offtrace_format::{Cpu, Nanos};
 
 use super::attach::{Attached, Role};
+use crate::anomaly::{Oddities, Oddity};
 use crate::host::clock;
 
 /// A burst of this much of a second's allowance is no storm.
@@ -42,6 +43,8 @@ pub struct Governor {
     wakeups: Gate,
     /// The last time in which only the twin sampled.
     thinned: Range<Nanos>,
+    has_paused_wakeups: bool,
+    updated: Nanos,
 }
 
 impl Governor {
@@ -53,6 +56,8 @@ impl Governor {
             stacks: Gate::new(max_rate, now),
             wakeups: Gate::new(max_rate.saturating_mul(WAKEUP_RATE_FACTOR), now),
             thinned: Nanos::ZERO..Nanos::ZERO,
+            has_paused_wakeups: false,
+            updated: now,
         }
     }
 
@@ -61,7 +66,19 @@ impl Governor {
         if self.thinned.contains(&time) { self.period } else { 1 }
     }
 
-    pub fn update(&mut self, traffic: Traffic, now: Nanos, events: &[Attached]) {
+    pub fn update(
+        &mut self,
+        traffic: Traffic,
+        now: Nanos,
+        events: &[Attached],
+        oddities: &mut Oddities,
+    ) {
+        // The storm may be another process's, and then nothing else in the trace tells of it.
+        let millis = |time: Nanos| time.0 / 1_000_000;
+        let passed_ms =
+            millis(now).saturating_sub(millis(std::mem::replace(&mut self.updated, now)));
+        oddities.add(Oddity::StacksThinnedMs, passed_ms * u64::from(self.thinned.contains(&now)));
+        oddities.add(Oddity::WakeupsPausedMs, passed_ms * u64::from(self.has_paused_wakeups));
         let switch = |role: Role, is_on: bool| {
             for Attached { event, .. } in
                 events.iter().filter(|of| (of.cpu, of.role) == (self.cpu, role))
@@ -73,6 +90,7 @@ impl Governor {
         // Wake-ups of the whole host count, but they cannot be counted while they are paused.
         if let Some(is_open) = self.wakeups.update(traffic.switches.max(traffic.wakeups), now) {
             switch(Role::Wakeups, is_open);
+            self.has_paused_wakeups = !is_open && events.iter().any(|of| of.role == Role::Wakeups);
         }
         match self.stacks.update(traffic.switches, now) {
             Some(false) => {

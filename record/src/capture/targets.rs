@@ -1,11 +1,10 @@
 //! Lists the threads that a target stands for right now.
 
-use std::path::PathBuf;
-
 use offtrace_format::{Pid, Tid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::host::{cgroup, path_text, proc};
+use crate::host::cgroup::Cgroup;
+use crate::host::{path_text, proc};
 use crate::{Error, Options, Target};
 
 /// A thread that exists at attach time.
@@ -20,7 +19,7 @@ pub struct Task {
 pub enum Selection {
     Processes { roots: Vec<Pid>, children: bool },
     Threads(Vec<Task>),
-    Cgroup(PathBuf),
+    Cgroup(Cgroup),
     All,
 }
 
@@ -31,7 +30,7 @@ impl Selection {
             Target::Command | Target::PerfData(_) => return Ok(None),
             Target::All => Self::All,
             Target::Cgroup(name) => Self::Cgroup(
-                cgroup::find(name).ok_or_else(|| Error::NoSuchCgroup(path_text(name)))?,
+                Cgroup::find(name).ok_or_else(|| Error::NoSuchCgroup(path_text(name)))?,
             ),
             Target::Processes(pids) => {
                 pids.iter().try_for_each(|&pid| check_process(pid))?;
@@ -44,9 +43,9 @@ impl Selection {
         }))
     }
 
-    pub fn cgroup(&self) -> Option<PathBuf> {
+    pub fn cgroup(&self) -> Option<Cgroup> {
         match self {
-            Self::Cgroup(folder) => Some(folder.clone()),
+            Self::Cgroup(cgroup) => Some(cgroup.clone()),
             _ => None,
         }
     }
@@ -66,8 +65,8 @@ impl Selection {
             Self::Processes { roots, children: false } => roots.clone(),
             Self::Threads(tasks) => tasks.iter().map(|task| task.pid).collect(),
             Self::All => proc::processes(),
-            Self::Cgroup(folder) => {
-                let tasks = cgroup::threads(folder).into_iter().flatten().filter_map(live_task);
+            Self::Cgroup(cgroup) => {
+                let tasks = cgroup.threads().into_iter().flatten().filter_map(live_task);
                 return tasks.filter(|task| task.pid != proc::own_pid()).collect();
             }
         };

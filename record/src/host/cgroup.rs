@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use offtrace_format::Tid;
@@ -10,12 +11,35 @@ use offtrace_format::Tid;
 /// The list of threads, in version 2 and in version 1.
 const THREAD_LISTS: [&str; 2] = ["cgroup.threads", "tasks"];
 
-/// `name` is a folder, or a path as `/proc/PID/cgroup` shows it.
-pub fn find(name: &Path) -> Option<PathBuf> {
-    let below = name.strip_prefix("/").unwrap_or(name);
-    let own = name.is_absolute().then(|| name.to_owned());
-    let mut candidates = own.into_iter().chain(mounts().into_iter().map(|mount| mount.join(below)));
-    candidates.find(|folder| THREAD_LISTS.iter().any(|list| folder.join(list).is_file()))
+/// One cgroup, and not a later one of its name: events stay with the one that they were opened on.
+#[derive(Clone, Debug)]
+pub struct Cgroup {
+    pub folder: PathBuf,
+    inode: u64,
+}
+
+impl Cgroup {
+    /// `name` is a folder, or a path as `/proc/PID/cgroup` shows it.
+    pub fn find(name: &Path) -> Option<Self> {
+        let below = name.strip_prefix("/").unwrap_or(name);
+        let own = name.is_absolute().then(|| name.to_owned());
+        let mut candidates =
+            own.into_iter().chain(mounts().into_iter().map(|mount| mount.join(below)));
+        let folder = candidates
+            .find(|folder| THREAD_LISTS.iter().any(|list| folder.join(list).is_file()))?;
+        Some(Self { inode: fs::metadata(&folder).ok()?.ino(), folder })
+    }
+
+    pub fn is_removed(&self) -> bool {
+        fs::metadata(&self.folder)
+            .map_or_else(|error| is_gone(&error), |now| now.ino() != self.inode)
+    }
+
+    /// Its own and those of all below it. `None` if a list that exists cannot be read.
+    pub fn threads(&self) -> Option<Vec<Tid>> {
+        let listed = threads_under(&self.folder)?;
+        Some(if self.is_removed() { Vec::new() } else { listed })
+    }
 }
 
 /// The hierarchy that perf events follow comes first.
@@ -37,10 +61,11 @@ pub fn mounts() -> Vec<PathBuf> {
     mounts.into_iter().map(|(_, path)| path).collect()
 }
 
-/// Those of the cgroup and of all below it. `None` if a list that exists cannot be read.
-pub fn threads(folder: &Path) -> Option<Vec<Tid>> {
-    let is_gone =
-        |error: &std::io::Error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV));
+fn is_gone(error: &std::io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV))
+}
+
+fn threads_under(folder: &Path) -> Option<Vec<Tid>> {
     let (mut tids, mut unvisited) = (Vec::new(), vec![folder.to_owned()]);
     while let Some(folder) = unvisited.pop() {
         for list in THREAD_LISTS {

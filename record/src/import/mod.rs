@@ -195,6 +195,12 @@ impl Replay<'_> {
             {
                 return;
             }
+            // perf did not follow this one, as under --no-inherit.
+            Decoded::Record(Parsed::Record(Body::Fork { .. }))
+                if self.survey.threads.get(&stamp.tid).is_some_and(|of| of.active.is_none()) =>
+            {
+                return;
+            }
             Decoded::Record(Parsed::Record(body)) => body,
             _ => return,
         };

@@ -14,6 +14,8 @@ use crate::host::{clock, proc};
 use crate::probe::Request;
 use crate::raw::Stamp;
 
+const EXEC_TO_DETACHING: Nanos = Nanos(100_000);
+
 impl Joiner {
     /// Takes in the threads that existed before their events did.
     pub fn add_existing(&mut self, tasks: &[Task]) {
@@ -139,6 +141,22 @@ impl Joiner {
         self.emit(stamp, EventKind::Fork(Fork { pid, parent_pid, parent_tid, comm }.into()));
     }
 
+    /// In the middle of an exec, an `EXIT` record says that the program is a privileged one.
+    pub(super) fn exit_recorded(&mut self, stamp: &Stamp) {
+        let is_in_exec = self.tasks.processes.get(&stamp.pid).is_some_and(|process| {
+            // An imported recording need not have mappings.
+            let is_prompt = process.born.is_some_and(|exec| stamp.time < exec + EXEC_TO_DETACHING);
+            process.is_loading && (self.source.is_live() || is_prompt)
+        });
+        if is_in_exec && self.events_outlast_setuid {
+            // The exec may have failed after all.
+            return self.source.request(stamp.pid, stamp.tid, Request::Thread);
+        } else if is_in_exec {
+            self.oddities.count(Oddity::UntraceableExec);
+        }
+        self.exit(stamp);
+    }
+
     pub(super) fn exit(&mut self, stamp: &Stamp) {
         self.note_exiting(stamp);
         self.end_thread(stamp);
@@ -169,7 +187,7 @@ impl Joiner {
         if let Some(process) = self.tasks.processes.get_mut(&stamp.pid) {
             process.space = Some(AddressSpace::default());
             (process.jit, process.born) = (None, Some(stamp.time));
-            process.title = Text::default();
+            (process.is_loading, process.title) = (true, Text::default());
             process.title_schedule = Default::default();
             process.active_thread = Some(stamp.tid);
         }
@@ -192,7 +210,10 @@ impl Joiner {
     }
 
     pub(super) fn map(&mut self, stamp: &Stamp, mapping: Mapping) {
-        if let Some(Process { space: Some(space), .. }) = self.tasks.processes.get_mut(&stamp.pid) {
+        if let Some(Process { space: Some(space), is_loading, .. }) =
+            self.tasks.processes.get_mut(&stamp.pid)
+        {
+            *is_loading = false;
             space.insert(mapping);
         }
     }

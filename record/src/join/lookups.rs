@@ -15,9 +15,7 @@ const TITLE_PAUSES: std::ops::RangeInclusive<Nanos> =
     Nanos::from_millis(50)..=Nanos::from_millis(5000);
 const SWEEP_PAUSE: Nanos = Nanos::from_millis(1000);
 const MEMBERS_PAUSE: Nanos = Nanos::from_millis(250);
-/// A blocked wait without a sample has its stack read once it is this long.
-const LONG_WAIT: Nanos = Nanos::from_millis(20);
-/// Each such reading has this much time to itself, with some saved up for a burst.
+/// Each reading of a long wait has this much time to itself, with some saved up for a burst.
 const READING_PAUSE: Nanos = Nanos(500_000);
 const READING_BURST: Nanos = Nanos::from_millis(100);
 const MAX_DESCRIPTORS_ASKED: usize = 4096;
@@ -75,15 +73,21 @@ impl Joiner {
         }
     }
 
+    /// These threads' waits are over, although the join has not come that far.
+    pub fn foresee_switch_ins(&mut self, tids: impl Iterator<Item = Tid>) {
+        for tid in tids {
+            self.schedule.unsampled.remove(&tid);
+        }
+    }
+
+    /// The join runs 10 to 20 ms behind the clock, so a wait that is still open is that long.
     fn ask_about_long_waits(&mut self, now: Nanos) {
         let Schedule { unsampled, readings_until, .. } = &mut self.schedule;
-        // The join runs behind the clock, and the wait has gone on meanwhile or is over anyway.
-        let present = clock::now().min(now + Nanos(LONG_WAIT.0 / 2));
         *readings_until = (*readings_until).max(now - READING_BURST);
         unsampled.retain(|&tid, &mut began| {
             let waiting =
                 self.tasks.threads.get(&tid).filter(|thread| thread.last_switch == Some(began));
-            let is_due = began + LONG_WAIT <= present && *readings_until < now;
+            let is_due = *readings_until < now;
             if let Some(thread) = waiting.filter(|_| is_due) {
                 *readings_until += READING_PAUSE;
                 self.source.request(thread.pid, tid, Request::Thread);

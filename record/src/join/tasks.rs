@@ -34,6 +34,8 @@ pub struct Process {
     pub jit: Option<Box<JitMap>>,
     /// When it was forked or last called exec. `None` has to be read from `/proc`.
     pub born: Option<Nanos>,
+    /// It has called exec, and mapped nothing yet.
+    pub is_loading: bool,
     pub title: Text,
     pub cgroup: Text,
     /// When the title is due to be read again, and how long the last pause was.
@@ -133,6 +135,7 @@ impl Tasks {
     /// What a loss of forks, execs and mappings can have made wrong is read again when needed.
     pub fn distrust(&mut self, can_read_mappings: bool) {
         self.exited.clear();
+        self.processes.values_mut().for_each(|process| process.is_loading = false);
         self.threads.values_mut().for_each(|thread| thread.comm_is_stale = true);
         self.processes
             .values_mut()

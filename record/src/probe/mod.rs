@@ -6,7 +6,6 @@ mod thread_state;
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -16,8 +15,9 @@ use offtrace_format::{Descriptor, Pid, Text, Tid};
 
 use crate::anomaly::Oddity;
 use crate::capture::Backlog;
-use crate::host::clock;
+use crate::host::cgroup::Cgroup;
 use crate::host::patience::{Lock, Patience, TimedOut};
+use crate::host::{clock, proc};
 use crate::raw::{Batch, Body, Raw, Stamp};
 use crate::{Options, Unwind};
 
@@ -26,6 +26,7 @@ const BUSY_QUEUE: usize = 4096;
 /// Only a thread that hangs lets this many pile up.
 const FULL_QUEUE: usize = 1 << 18;
 const MAX_TITLE_BYTES: u64 = 4096;
+const MAX_THREADS_TRIED: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
@@ -52,7 +53,7 @@ pub struct Prober {
 impl Prober {
     pub fn spawn(
         options: &Options,
-        cgroup: Option<PathBuf>,
+        cgroup: Option<Cgroup>,
         backlog: Backlog,
         batches: Sender<Batch>,
     ) -> io::Result<Self> {
@@ -89,7 +90,7 @@ impl Prober {
 
 struct Worker {
     user_stacks: bool,
-    cgroup: Option<PathBuf>,
+    cgroup: Option<Cgroup>,
     backlog: Backlog,
     patience: Patience,
     queued: Arc<AtomicUsize>,
@@ -114,12 +115,12 @@ impl Worker {
                 }
                 Request::Title => self
                     .patience
-                    .run(Lock::Mmap(pid), move || title(tid))
+                    .run(Lock::Mmap(pid), move || through_any_thread(pid, tid, title))
                     .map_err(&mut timed_out)
                     .ok()
                     .flatten(),
-                Request::Cgroup => cgroup(tid),
-                Request::Members => self.cgroup.as_deref().and_then(members),
+                Request::Cgroup => through_any_thread(pid, tid, cgroup),
+                Request::Members => self.cgroup.as_ref().and_then(members),
                 Request::Descriptor(number) => Some(descriptor(tid, number)),
             };
             let stamp = Stamp { time: clock::now(), pid, tid, ..Stamp::default() };
@@ -130,6 +131,11 @@ impl Worker {
             }
         }
     }
+}
+
+/// The thread that was last seen may have ended since, and the others may never run again.
+fn through_any_thread(pid: Pid, tid: Tid, read: fn(Tid) -> Option<Body>) -> Option<Body> {
+    read(tid).or_else(|| proc::threads(pid).into_iter().take(MAX_THREADS_TRIED).find_map(read))
 }
 
 /// It takes the target's mmap lock.
@@ -144,12 +150,12 @@ fn title(tid: Tid) -> Option<Body> {
 }
 
 fn cgroup(tid: Tid) -> Option<Body> {
-    crate::host::proc::cgroup(tid).map(Body::Cgroup)
+    proc::cgroup(tid).map(Body::Cgroup)
 }
 
-fn members(folder: &Path) -> Option<Body> {
+fn members(cgroup: &Cgroup) -> Option<Body> {
     let since = clock::now();
-    Some(Body::Members { since, tids: crate::host::cgroup::threads(folder)?.into() })
+    Some(Body::Members { since, tids: cgroup.threads()?.into() })
 }
 
 fn descriptor(tid: Tid, number: u32) -> Body {

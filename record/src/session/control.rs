@@ -33,6 +33,8 @@ pub enum Notice {
     NoTracepoints(String),
     /// Wake-ups cannot be recorded, for this reason.
     NoWakeups(String),
+    /// The kernel cannot follow the cgroup, for this reason, so its members are polled.
+    NoCgroupEvents(String),
     /// The kernel hides its symbols' addresses.
     NoKernelSymbols,
     /// The stack rings have only this size.
@@ -47,6 +49,8 @@ pub enum Notice {
     ImportCut,
     /// The recording ends, because this CPU came online.
     CpuAdded(Cpu),
+    /// The recording ends, because its cgroup was removed.
+    CgroupRemoved,
     /// The recording ends, because it has reached its largest size.
     SizeReached,
     /// The flight recorder has written so much.
@@ -67,6 +71,15 @@ impl fmt::Display for Notice {
                 f,
                 "wake-ups are not recorded ({cause}), so run-queue time counts as blocked; run as \
                  root to get them"
+            ),
+            Self::NoCgroupEvents(cause) => write!(
+                f,
+                "the kernel cannot follow this cgroup ({cause}), so a process that joins it is \
+                 noticed up to 250 ms late; name one of version 2, or under perf_event"
+            ),
+            Self::CgroupRemoved => write!(
+                f,
+                "the cgroup was removed, so the recording ends; to outlast a restart, record its parent"
             ),
             Self::NoKernelSymbols => write!(
                 f,

@@ -7,12 +7,13 @@ use offtrace_format::{Cpu, Nanos};
 use super::pipeline::Pipeline;
 use super::{Control, Notice, Totals};
 use crate::capture::{Backlog, Window};
+use crate::host::cgroup::Cgroup;
 use crate::host::{clock, cpus};
 use crate::order::{Input, Sorter};
 use crate::raw::Batch;
 use crate::{Error, Options, Target};
 
-const CPU_CHECK_INTERVAL: Nanos = Nanos::from_millis(250);
+const SIGHT_CHECK_INTERVAL: Nanos = Nanos::from_millis(250);
 
 pub struct Follower<'a> {
     pub options: &'a Options,
@@ -21,12 +22,13 @@ pub struct Follower<'a> {
     pub backlog: Backlog,
     /// Those that have rings.
     pub cpus: Vec<Cpu>,
+    pub cgroup: Option<Cgroup>,
 }
 
 impl Follower<'_> {
     pub fn run(&self, mut pipeline: Pipeline, batches: &Receiver<Batch>) -> Result<Totals, Error> {
         let mut sorter = Sorter::default();
-        let (mut horizon, mut next_cpu_check) = (Nanos::ZERO, Nanos::ZERO);
+        let (mut horizon, mut next_sight_check) = (Nanos::ZERO, Nanos::ZERO);
         let mut dump_at = None;
         let mut is_last = false;
         while !is_last && let Ok(first) = batches.recv() {
@@ -53,6 +55,7 @@ impl Follower<'_> {
             if is_last || horizon < pipeline.start {
                 continue;
             }
+            pipeline.joiner.foresee_switch_ins(sorter.held_switch_ins());
             pipeline.advance_to(horizon, clock::unix_time_at)?;
             self.control.publish(pipeline.totals);
 
@@ -66,9 +69,9 @@ impl Follower<'_> {
                         .map_or_else(|error| Notice::DumpFailed(error.to_string()), Notice::Dumped),
                 ]);
             }
-            if horizon >= next_cpu_check {
-                next_cpu_check = horizon + CPU_CHECK_INTERVAL;
-                self.check_cpus();
+            if horizon >= next_sight_check {
+                next_sight_check = horizon + SIGHT_CHECK_INTERVAL;
+                self.check_sight();
             }
             let ends_with_targets =
                 matches!(self.options.target, Target::Processes(_) | Target::Threads(_));
@@ -82,11 +85,13 @@ impl Follower<'_> {
         pipeline.finish(horizon)
     }
 
-    /// On a CPU without rings, threads would run unseen and seem to wait.
-    fn check_cpus(&self) {
+    /// Threads would run unseen on a CPU without rings, or in a new cgroup of the old name.
+    fn check_sight(&self) {
         let mut online = cpus::online().unwrap_or_default().into_iter();
-        if let Some(new) = online.find(|cpu| !self.cpus.contains(cpu)) {
-            self.control.notify(vec![Notice::CpuAdded(new)]);
+        let new_cpu = online.find(|cpu| !self.cpus.contains(cpu)).map(Notice::CpuAdded);
+        let is_removed = self.cgroup.as_ref().is_some_and(Cgroup::is_removed);
+        if let Some(notice) = new_cpu.or(is_removed.then_some(Notice::CgroupRemoved)) {
+            self.control.notify(vec![notice]);
             self.window.close_at(clock::now());
         }
     }

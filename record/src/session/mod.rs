@@ -83,23 +83,20 @@ pub fn record(options: &Options, control: &Control) -> Result<Outcome, Error> {
         sender.clone(),
     )
     .map_err(no_thread)?;
-    let prober = Prober::spawn(
-        options,
-        selection.as_ref().and_then(Selection::cgroup),
-        backlog.clone(),
-        sender,
-    )
-    .map_err(no_thread)?;
+    let cgroup = selection.as_ref().and_then(Selection::cgroup);
+    let prober =
+        Prober::spawn(options, cgroup.clone(), backlog.clone(), sender).map_err(no_thread)?;
     let launcher = Launcher::prepare(options, account, descriptor_limit, drain.window.clone())
         .map_err(no_thread)?;
 
     let mut attacher = Attacher::new(&factory, &rings, &cpus);
     match (&selection, &launcher) {
-        (Some(selection), _) => attacher.attach(selection)?,
+        (Some(selection), _) => attacher.attach(selection, &mut notices)?,
         (None, Some(launcher)) => attacher.prepare_launch(launcher.tid)?,
         (None, None) => {}
     }
     let mut joiner = Joiner::new(admission(options, attacher.is_cpu_wide), interner, prober);
+    joiner.events_outlast_setuid = attacher.is_cpu_wide || cgroup.is_some();
     let existing = selection.as_ref().map(Selection::recorded_tasks).unwrap_or_default();
     let _jit_maps = options.jit.then(|| jit::DotnetMaps::enable(&existing, &mut notices));
     joiner.add_existing(&existing);
@@ -132,7 +129,7 @@ pub fn record(options: &Options, control: &Control) -> Result<Outcome, Error> {
     staged.put_in_place()?;
     segments.store().prune();
 
-    let follower = Follower { options, control, window: &drain.window, backlog, cpus };
+    let follower = Follower { options, control, window: &drain.window, backlog, cpus, cgroup };
     let totals = follower.run(Pipeline::new(joiner, segments, start), &batches)?;
     Ok(Outcome { totals, command })
 }

@@ -36,6 +36,14 @@ pub fn call_before(site: Site) -> Option<Call> {
     (instruction & 0xfeff_f000 == 0xd63f_0000).then_some(Call::Indirect)
 }
 
+/// glibc's `vfork` on x86-64 keeps its return address in `rdi`, safe from the child on its stack.
+pub fn is_in_vfork(site: Site) -> bool {
+    // pop rdi; mov eax, 58; syscall
+    const VFORK: [u8; 8] = [0x5f, 0xb8, 58, 0, 0, 0, 0x0f, 0x05];
+    cfg!(target_arch = "x86_64")
+        && site.offset.checked_sub(8).and_then(|at| site.binary.code(at)) == Some(VFORK)
+}
+
 /// What a function reserves below its frame pointer, if it starts by setting one up. `executed`
 /// runs from its start to where it is now: what follows may be another function's.
 #[cfg(target_arch = "x86_64")]

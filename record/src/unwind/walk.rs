@@ -39,7 +39,7 @@ pub fn from_registers<'a>(
     chain_is_cut: bool,
 ) -> UserStack<'a> {
     let walker = Walker { code, base: registers.sp, memory: &capture.memory };
-    let start = Cursor {
+    let mut start = Cursor {
         ip: registers.ip,
         sp: registers.sp,
         fp: registers.fp.unwrap_or(UNKNOWN_REGISTER),
@@ -47,6 +47,14 @@ pub fn from_registers<'a>(
         is_return: false,
     };
     let mut sites = Vec::with_capacity(32);
+    // framehop follows no rule that takes the return address from a register.
+    if let Some(ip) = registers.first_argument.filter(|&ip| walker.site(ip, true).is_some())
+        && let Some(site) =
+            walker.site(start.ip, false).filter(|&site| machine_code::is_in_vfork(site))
+    {
+        sites.push(site);
+        start = Cursor { ip, is_return: true, ..start };
+    }
     let is_whole = match walker.walk(start, &mut sites) {
         End::Root => true,
         End::OutOfMemory(at) if at.fp == UNKNOWN_REGISTER => {

@@ -215,6 +215,7 @@ pub struct Task {
     pub view: View,
     pub output: Option<PathBuf>,
     pub is_strict: bool,
+    pub has_threshold: bool,
     /// The result holds the warnings too.
     pub shows_warnings: bool,
 }
@@ -302,7 +303,7 @@ impl Files {
         let mut query = Query::default();
         query.inputs = self.traces.into_iter().map(input).collect();
         let Destination { output, strict } = self.result;
-        Task { query, view, output, is_strict: strict, shows_warnings: false }
+        Task { query, view, output, is_strict: strict, has_threshold: false, shows_warnings: false }
     }
 }
 
@@ -330,7 +331,9 @@ impl Compared {
         (diff.per_second, diff.threshold_percent) = (self.per_second, self.fail_above);
         diff.format = self.format.or((!is_drawn).then_some(Format::Table));
         let files = Files { traces: vec![self.after], result: self.result };
-        Common { files, filters: self.filters, stacks: self.stacks }.task(View::diff(diff))
+        let task =
+            Common { files, filters: self.filters, stacks: self.stacks }.task(View::diff(diff));
+        Task { has_threshold: self.fail_above.is_some(), ..task }
     }
 }
 

@@ -61,7 +61,7 @@ fn failure(error: &Error) -> ExitCode {
 }
 
 fn run(task: &Task) -> Result<Outcome, Error> {
-    let mut output = Output::open(task.output.as_deref())?;
+    let mut output = Output::open(task.output.as_deref(), task.is_strict || task.has_threshold)?;
     let outcome = task.query.write(&task.view, &mut output)?;
     output.finish()?;
     Ok(outcome)

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
+use flate2::read::GzDecoder;
 use offtrace_analyze::Error;
 use offtrace_format::{MAGIC, Text};
 
@@ -13,31 +14,40 @@ pub struct Output {
     /// `None` is standard output.
     path: Option<PathBuf>,
     writer: Option<BufWriter<Box<dyn Write>>>,
+    /// The status is a verdict, which is due even if nobody reads to the end.
+    outlasts_reader: bool,
 }
 
 impl Output {
     /// Fails early where it can be seen that writing would fail, or destroy a trace.
-    pub fn open(path: Option<&Path>) -> Result<Self, Error> {
+    pub fn open(path: Option<&Path>, outlasts_reader: bool) -> Result<Self, Error> {
         let path = path.filter(|path| path.as_os_str() != "-");
         if let Some(path) = path {
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
             fs::metadata(folder.unwrap_or(Path::new("."))).map_err(|error| naming(path, &error))?;
-            let mut head = [0; MAGIC.len()];
-            let is_read = path.is_file()
-                && File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok();
-            if is_read && head == MAGIC {
+            if path.is_file() && is_trace(path) {
                 return Err(Error::Usage(format!(
                     "-o would overwrite the trace {}; name another file",
                     text(path)
                 )));
             }
         }
-        Ok(Self { path: path.map(Path::to_owned), writer: None })
+        Ok(Self { path: path.map(Path::to_owned), writer: None, outlasts_reader })
     }
 
     /// An empty result makes an empty file.
     pub fn finish(mut self) -> io::Result<()> {
-        self.writer()?.flush()
+        self.writer()?;
+        self.flush()
+    }
+
+    /// After a closed pipe, the rest goes nowhere.
+    fn survive(&mut self, error: io::Error) -> io::Result<()> {
+        if !self.outlasts_reader || error.kind() != io::ErrorKind::BrokenPipe {
+            return Err(error);
+        }
+        self.writer = Some(BufWriter::new(Box::new(io::sink())));
+        Ok(())
     }
 
     fn writer(&mut self) -> io::Result<&mut impl Write> {
@@ -58,12 +68,21 @@ impl Output {
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.writer()?.write(bytes)
+        self.writer()?.write(bytes).or_else(|error| self.survive(error).map(|()| bytes.len()))
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.writer.as_mut().map_or(Ok(()), Write::flush)
+        self.writer.as_mut().map_or(Ok(()), Write::flush).or_else(|error| self.survive(error))
     }
+}
+
+fn is_trace(path: &Path) -> bool {
+    let has_magic = |stream: &mut dyn Read| {
+        let mut head = [0; MAGIC.len()];
+        stream.read_exact(&mut head).is_ok() && head == MAGIC
+    };
+    File::open(path).is_ok_and(|mut file| has_magic(&mut file))
+        || File::open(path).is_ok_and(|file| has_magic(&mut GzDecoder::new(file)))
 }
 
 fn naming(path: &Path, error: &io::Error) -> io::Error {

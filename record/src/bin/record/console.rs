@@ -24,6 +24,11 @@ pub fn print(text: &[u8]) -> bool {
     failure.filter(|error| error.kind() != io::ErrorKind::BrokenPipe).map(say).is_none()
 }
 
+/// Whoever reads the trace from a pipe is not to wait for a command that runs on.
+pub fn close_output() {
+    let _ = std::fs::File::create("/dev/null").map(rustix::stdio::dup2_stdout);
+}
+
 /// Shows notices, and on a terminal a status line, until `finished` disconnects.
 pub fn follow(control: &Control, finished: &Receiver<()>) {
     let is_live =

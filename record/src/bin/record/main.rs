@@ -42,6 +42,7 @@ fn main() -> ExitCode {
     match result {
         Ok(outcome) => {
             console::report(&outcome.totals, &options);
+            console::close_output();
             outcome.command.map_or(ExitCode::SUCCESS, |command| wait_for(&command, &control))
         }
         Err(error) => {
