@@ -33,7 +33,7 @@ fn main() {
             "--mount",
             "sh",
             "-c",
-            "mount -t tracefs none /sys/kernel/tracing; exec \"$@\"",
+            "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; exec \"$@\"",
             "sh",
         ]);
         let status =

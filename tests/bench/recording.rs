@@ -81,7 +81,7 @@ pub fn short_processes(lab: &Lab) {
 }
 
 pub fn pgbench(lab: &Lab) {
-    let perf = "perf record -q -N -g --switch-events -e sched:sched_switch -e sched:sched_waking/call-graph=no/ -p $POSTMASTER --";
+    let perf = "perf record -q -N -g --switch-events -e sched:sched_switch -e sched:sched_waking/call-graph=no/ -o perf.data -p $POSTMASTER --";
     let [[plain], [perf], [ours]] =
         interleaved(ROUNDS, ["", perf, "record -p $POSTMASTER --"], |tracer| {
             let mut command = lab.command("bash");
