@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::attach::Attached;
 use super::backlog::Backlog;
-use super::governor::{Governor, Traffic};
+use super::governor::{Allotment, Governor, Traffic};
 use super::intake::{Intake, RingState};
 use super::parse::Parser;
 use super::rings::RingReader;
@@ -84,10 +84,11 @@ impl Drain {
                 }),
             }
         }
+        let allotment = max_stack_rate.map(|rate| Allotment::new(rate, cpus.len(), clock::now()));
         let intake = Intake { parser, backlog, window: window.clone() };
         let thread = std::thread::Builder::new()
             .name("record-drain".into())
-            .spawn(move || run(cpus, &intake, &control, &handed_over, &batches))?;
+            .spawn(move || run(cpus, allotment, &intake, &control, &handed_over, &batches))?;
         Ok(Self { window, events, thread: Some(thread) })
     }
 
@@ -107,6 +108,7 @@ impl Drop for Drain {
 
 fn run(
     mut cpus: Vec<CpuRings>,
+    mut allotment: Option<Allotment>,
     intake: &Intake,
     control: &Control,
     handed_over: &Receiver<Vec<Attached>>,
@@ -124,6 +126,7 @@ fn run(
         }
         let (now, end) = (clock::now(), intake.window.end());
         (batch.complete_until, batch.is_last) = (Some(now.min(end)), now >= end);
+        let mut switches = 0;
         for CpuRings { rings, governor } in &mut cpus {
             let mut traffic = Traffic::default();
             for ring in rings {
@@ -135,6 +138,11 @@ fn run(
             if let Some(governor) = governor.as_mut().filter(|_| !events.is_empty()) {
                 governor.update(traffic, now, &events, &mut batch.oddities);
             }
+            switches += traffic.switches;
+        }
+        if let Some(rate) = allotment.as_mut().map(|allotment| allotment.update(switches, now)) {
+            let governors = cpus.iter_mut().flat_map(|cpu| &mut cpu.governor);
+            governors.for_each(|governor| governor.limit_stacks(rate));
         }
         // While the output is stalled, the batch stays here and only its losses grow.
         if batch.is_last || intake.backlog.has_room() || batch.has_more_than_losses() {

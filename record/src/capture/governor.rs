@@ -18,6 +18,9 @@ const BURST_SECONDS: f64 = 0.1;
 const CALM_WINDOW: Nanos = Nanos::from_millis(150);
 const CALM_SHARE: f64 = 0.75;
 const WAKEUP_RATE_FACTOR: u32 = 4;
+/// How many CPUs may be at the limit together: half of them, so that the target keeps the rest, and
+/// no more than one thread can unwind for.
+const CPUS_AT_LIMIT: std::ops::RangeInclusive<u32> = 1..=5;
 /// The fastest storm that the twin must bring under the limit, in switches a second.
 const WORST_STORM: u32 = 600_000;
 const PERIODS: std::ops::RangeInclusive<u32> = 17..=997;
@@ -34,6 +37,28 @@ pub fn sparse_period(max_rate: u32) -> u32 {
 pub struct Traffic {
     pub switches: u32,
     pub wakeups: u32,
+}
+
+/// Lowers each CPU's limit to an even share while all of them together switch too often.
+pub struct Allotment {
+    host: Gate,
+    max_rate: u32,
+    even_rate: u32,
+}
+
+impl Allotment {
+    pub fn new(max_rate: u32, cpus: usize, now: Nanos) -> Self {
+        let cpus = u32::try_from(cpus).unwrap_or(u32::MAX).max(1);
+        let at_limit = (cpus / 2).clamp(*CPUS_AT_LIMIT.start(), *CPUS_AT_LIMIT.end());
+        let host_rate = max_rate.saturating_mul(at_limit);
+        Self { host: Gate::new(host_rate, now), max_rate, even_rate: host_rate.div_ceil(cpus) }
+    }
+
+    /// Takes a round's switches on all CPUs, and returns how many a second each may sample.
+    pub fn update(&mut self, switches: u32, now: Nanos) -> u32 {
+        self.host.update(switches, now);
+        if matches!(self.host.state, GateState::Open(_)) { self.max_rate } else { self.even_rate }
+    }
 }
 
 pub struct Governor {
@@ -64,6 +89,10 @@ impl Governor {
     /// How many switches a sample of this time stands for.
     pub fn period_at(&self, time: Nanos) -> u32 {
         if self.thinned.contains(&time) { self.period } else { 1 }
+    }
+
+    pub fn limit_stacks(&mut self, per_second: u32) {
+        self.stacks.per_second = per_second.into();
     }
 
     pub fn update(
@@ -174,6 +203,18 @@ mod tests {
     fn the_limit_itself_and_a_short_burst_pass() {
         assert_eq!(changes(|_| 100), []);
         assert_eq!(changes(|millis| if millis % 500 == 0 { 900 } else { 10 }), []);
+    }
+
+    #[test]
+    fn many_cpus_that_are_just_under_the_limit_get_a_lower_one() {
+        let limit = |cpus, per_second_in_all: u32| {
+            let mut allotment = Allotment::new(10_000, cpus, Nanos::ZERO);
+            let round = |at| allotment.update(per_second_in_all / 100, Nanos::from_millis(10 * at));
+            (1..100).map(round).last().unwrap()
+        };
+        assert_eq!([limit(2, 10_000), limit(2, 14_000)], [10_000, 5_000]);
+        assert_eq!([limit(100, 50_000), limit(100, 900_000)], [10_000, 500]);
+        assert_eq!(limit(1, 900_000), 10_000);
     }
 
     #[test]
