@@ -111,7 +111,8 @@ pub struct Options {
     pub wakeups: bool,
     /// Whether wake-ups carry the waker's stack.
     pub waker_stacks: bool,
-    /// Above this many switches a second on one CPU, stacks are thinned. `None` never thins them.
+    /// Above this many switches a second on one CPU, stacks are thinned; sooner where many CPUs come
+    /// near it. `None` never thins them.
     pub max_stack_rate: Option<u32>,
     /// How often running threads are sampled, if at all.
     pub on_cpu_hz: Option<u32>,

@@ -45,9 +45,15 @@ impl Source {
         matches!(self, Self::Live(_))
     }
 
-    fn request(&self, pid: Pid, tid: Tid, request: Request) {
+    fn request(&mut self, pid: Pid, tid: Tid, request: Request) {
         if let Self::Live(prober) = self {
             prober.request(pid, tid, request);
+        }
+    }
+
+    fn send_requests(&mut self) {
+        if let Self::Live(prober) = self {
+            prober.send_requests();
         }
     }
 
@@ -123,6 +129,7 @@ impl Joiner {
         let mut tids: Vec<Tid> = self.tasks.threads.keys().copied().collect();
         tids.sort_unstable();
         tids.into_iter().for_each(|tid| self.introduce(tid, time));
+        self.source.send_requests();
 
         let lossy = self.cpus.iter().filter(|(_, state)| state.lost_until > time);
         let lossy: Vec<_> = lossy.map(|(&cpu, state)| (cpu, state.lost_until)).collect();
@@ -139,6 +146,7 @@ impl Joiner {
     /// Does what is due, once everything up to `now` has been joined.
     pub fn tick(&mut self, now: Nanos) {
         self.ask_what_is_due(now);
+        self.source.send_requests();
         self.store_counts(now, false);
     }
 

@@ -26,6 +26,8 @@ const BUSY_QUEUE: usize = 4096;
 /// Only a thread that hangs lets this many pile up.
 const FULL_QUEUE: usize = 1 << 18;
 const MAX_TITLE_BYTES: u64 = 4096;
+/// So few that the first is not late when the last has been read.
+const MAX_ANSWERS_IN_BATCH: usize = 64;
 const MAX_THREADS_TRIED: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,9 +44,13 @@ pub enum Request {
     Members,
 }
 
+type Question = (Pid, Tid, Request);
+
 /// Dropping it ends the thread, without waiting for a read that may hang.
 pub struct Prober {
-    requests: Sender<(Pid, Tid, Request)>,
+    requests: Sender<Vec<Question>>,
+    /// Waking the thread for each would cost more than the readings do.
+    unsent: Vec<Question>,
     queued: Arc<AtomicUsize>,
     reads_titles: bool,
     reads_members: bool,
@@ -69,10 +75,16 @@ impl Prober {
         };
         let thread = std::thread::Builder::new().name("record-probe".into());
         thread.spawn(move || worker.run(&received, &batches))?;
-        Ok(Self { requests, queued, reads_titles: options.command_lines, reads_members })
+        Ok(Self {
+            requests,
+            unsent: Vec::new(),
+            queued,
+            reads_titles: options.command_lines,
+            reads_members,
+        })
     }
 
-    pub fn request(&self, pid: Pid, tid: Tid, request: Request) {
+    pub fn request(&mut self, pid: Pid, tid: Tid, request: Request) {
         let is_wanted = match request {
             Request::Thread => self.queued.load(Ordering::Relaxed) < FULL_QUEUE,
             _ if self.queued.load(Ordering::Relaxed) >= BUSY_QUEUE => false,
@@ -82,8 +94,14 @@ impl Prober {
         };
         if is_wanted {
             self.queued.fetch_add(1, Ordering::Relaxed);
+            self.unsent.push((pid, tid, request));
+        }
+    }
+
+    pub fn send_requests(&mut self) {
+        if !self.unsent.is_empty() {
             // The thread only ends when the recording has.
-            let _ = self.requests.send((pid, tid, request));
+            let _ = self.requests.send(std::mem::take(&mut self.unsent));
         }
     }
 }
@@ -97,39 +115,48 @@ struct Worker {
 }
 
 impl Worker {
-    fn run(mut self, requests: &Receiver<(Pid, Tid, Request)>, batches: &Sender<Batch>) {
-        for (pid, tid, request) in requests {
-            self.queued.fetch_sub(1, Ordering::Relaxed);
-            // Unlike the rings, /proc can wait until the pipeline has caught up.
-            while !self.backlog.is_light() {
-                std::thread::sleep(Duration::from_millis(5));
-                if Arc::strong_count(&self.queued) == 1 {
+    fn run(mut self, requests: &Receiver<Vec<Question>>, batches: &Sender<Batch>) {
+        for round in requests {
+            // Readings that cannot hang are answered together.
+            let is_quick = |&(.., request): &Question| matches!(request, Request::Descriptor(_));
+            let groups = round.chunk_by(|one, next| is_quick(one) && is_quick(next));
+            for questions in groups.flat_map(|group| group.chunks(MAX_ANSWERS_IN_BATCH)) {
+                self.queued.fetch_sub(questions.len(), Ordering::Relaxed);
+                // Unlike the rings, /proc can wait until the pipeline has caught up.
+                while !self.backlog.is_light() {
+                    std::thread::sleep(Duration::from_millis(5));
+                    if Arc::strong_count(&self.queued) == 1 {
+                        return;
+                    }
+                }
+                let mut batch = Batch::default();
+                questions.iter().for_each(|&question| self.answer(question, &mut batch));
+                self.backlog.add(batch.records.iter().map(Raw::weight_bytes).sum());
+                if batches.send(batch).is_err() {
                     return;
                 }
             }
-            let mut batch = Batch::default();
-            let mut timed_out = |_: TimedOut| batch.oddities.count(Oddity::ProcTimeout);
-            let body = match request {
-                Request::Thread => {
-                    thread_state::read(pid, tid, self.user_stacks, &mut self.patience, timed_out)
-                }
-                Request::Title => self
-                    .patience
-                    .run(Lock::Mmap(pid), move || through_any_thread(pid, tid, title))
-                    .map_err(&mut timed_out)
-                    .ok()
-                    .flatten(),
-                Request::Cgroup => through_any_thread(pid, tid, cgroup),
-                Request::Members => self.cgroup.as_ref().and_then(members),
-                Request::Descriptor(number) => Some(descriptor(tid, number)),
-            };
-            let stamp = Stamp { time: clock::now(), pid, tid, ..Stamp::default() };
-            batch.records.extend(body.map(|body| Raw { stamp, body }));
-            self.backlog.add(batch.records.iter().map(Raw::weight_bytes).sum());
-            if batches.send(batch).is_err() {
-                return;
-            }
         }
+    }
+
+    fn answer(&mut self, (pid, tid, request): Question, batch: &mut Batch) {
+        let mut timed_out = |_: TimedOut| batch.oddities.count(Oddity::ProcTimeout);
+        let body = match request {
+            Request::Thread => {
+                thread_state::read(pid, tid, self.user_stacks, &mut self.patience, timed_out)
+            }
+            Request::Title => self
+                .patience
+                .run(Lock::Mmap(pid), move || through_any_thread(pid, tid, title))
+                .map_err(&mut timed_out)
+                .ok()
+                .flatten(),
+            Request::Cgroup => through_any_thread(pid, tid, cgroup),
+            Request::Members => self.cgroup.as_ref().and_then(members),
+            Request::Descriptor(number) => Some(descriptor(tid, number)),
+        };
+        let stamp = Stamp { time: clock::now(), pid, tid, ..Stamp::default() };
+        batch.records.extend(body.map(|body| Raw { stamp, body }));
     }
 }
 

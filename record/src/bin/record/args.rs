@@ -108,7 +108,7 @@ struct Args {
     /// Record the waker's stack with each wake-up
     #[arg(long)]
     waker_stacks: bool,
-    /// Thin stacks above so many switches a second on a CPU; times stay exact [default: 10000]
+    /// Thin stacks above so many switches a second on a CPU, or sooner if many are busy; times stay exact [default: 10000]
     #[arg(long, value_name = "N|unlimited", value_parser = rate)]
     max_stack_rate: Option<Rate>,
     /// Sample running threads too, so many times a second [default: 1000]
