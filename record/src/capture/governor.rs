@@ -209,7 +209,8 @@ mod tests {
     fn many_cpus_that_are_just_under_the_limit_get_a_lower_one() {
         let limit = |cpus, per_second_in_all: u32| {
             let mut allotment = Allotment::new(10_000, cpus, Nanos::ZERO);
-            let round = |at| allotment.update(per_second_in_all / 100, Nanos::from_millis(10 * at));
+            let round =
+                |at: u64| allotment.update(per_second_in_all / 100, Nanos::from_millis(10 * at));
             (1..100).map(round).last().unwrap()
         };
         assert_eq!([limit(2, 10_000), limit(2, 14_000)], [10_000, 5_000]);
