@@ -133,7 +133,18 @@ struct Stake {
     probed: Nanos,
 }
 
-type Donor = (Kind, Stake);
+impl Stake {
+    fn unseen(&self) -> Nanos {
+        self.stands_for - self.probed
+    }
+}
+
+struct Donor {
+    kind: Kind,
+    stake: Stake,
+    /// What its samples in the next longer class stand for.
+    next_unseen: Nanos,
+}
 type ByKind<T> = IndexMap<Kind, T, FxBuildHasher>;
 
 /// Something for each length class, from the first that occurs to the last.
@@ -160,8 +171,8 @@ impl<T: Default + Clone> ByClass<T> {
         self.items.resize(self.items.len().max(usize::from(class - self.first) + 1), T::default());
     }
 
-    fn into_iter(self) -> impl Iterator<Item = (u8, T)> {
-        (self.first..).zip(self.items)
+    fn iter(&self) -> impl Iterator<Item = (u8, T)> {
+        (self.first..).zip(self.items.iter().cloned())
     }
 }
 
@@ -215,19 +226,27 @@ impl Ledger {
 
     /// Everything that the thread's observed time went to.
     pub fn close(self, parts: Parts, may_estimate: bool, mut emit: impl FnMut(Kind, Sums)) {
+        let mut needed = FxHashMap::<(Activity, u8), Nanos>::default();
+        for (kind, classes) in self.unsampled.iter().filter(|_| may_estimate) {
+            for (class, sums) in classes.iter() {
+                *needed.entry((kind.activity, class)).or_default() += sums.whole.time;
+            }
+        }
         let mut donors = FxHashMap::<(Activity, u8), Vec<Donor>>::default();
         for (kind, (sums, stakes)) in self.own {
             emit(kind, sums);
-            let is_needed = may_estimate && !self.unsampled.is_empty();
-            for (class, stake) in
-                stakes.into_iter().filter(|(_, stake)| is_needed && stake.time > Nanos::ZERO)
-            {
-                donors.entry((kind.activity, class)).or_default().push((kind, stake));
+            for (at, (class, stake)) in stakes.iter().enumerate() {
+                if stake.time > Nanos::ZERO && needed.contains_key(&(kind.activity, class)) {
+                    let next_unseen = stakes.items.get(at + 1).map_or(Nanos::ZERO, Stake::unseen);
+                    let donor = Donor { kind, stake, next_unseen };
+                    donors.entry((kind.activity, class)).or_default().push(donor);
+                }
             }
         }
+        donors.iter_mut().for_each(|(class, donors)| make_up_for_shift(donors, needed[class]));
 
         for (kind, classes) in self.unsampled {
-            for (class, sums) in classes.into_iter() {
+            for (class, sums) in classes.iter() {
                 match donors.get(&(kind.activity, class)) {
                     Some(donors) => borrow(kind, sums, donors, &mut emit),
                     None => emit(kind, sums),
@@ -260,17 +279,29 @@ fn slot<'a, T: Default>(map: &'a mut ByKind<T>, kind: &Kind) -> &'a mut T {
     &mut map[at]
 }
 
+/// Being sampled makes a wait a little longer. Where most waits lie just under a class's end, their
+/// samples land in the next, and the few that stay would decide alone how the class is divided.
+fn make_up_for_shift(donors: &mut [Donor], needed: Nanos) {
+    let covered: Nanos = donors.iter().map(|donor| donor.stake.unseen()).sum();
+    let next: Vec<Nanos> = donors.iter().map(|donor| donor.next_unseen).collect();
+    if covered + covered < needed && next.iter().any(|&time| time > Nanos::ZERO) {
+        for (share, donor) in shares(next.iter().copied()).zip(donors) {
+            donor.stake.stands_for += Nanos(share.of((needed - covered).0));
+        }
+    }
+}
+
 fn borrow(own: Kind, sums: Sums, donors: &[Donor], emit: &mut impl FnMut(Kind, Sums)) {
     // A sample taken while every switch was sampled stands for no other. Only where samples were
     // lost, and none was thinned, are those all there is to go by.
-    let unseen = |stake: &Stake| stake.stands_for - stake.probed;
-    let any_thinned = donors.iter().any(|(_, stake)| unseen(stake) > Nanos::ZERO);
-    let weight = |(_, stake): &Donor| if any_thinned { unseen(stake) } else { stake.time };
-    for (share, (donor, _)) in shares(donors.iter().map(weight)).zip(donors) {
+    let any_thinned = donors.iter().any(|donor| donor.stake.unseen() > Nanos::ZERO);
+    let weight =
+        |Donor { stake, .. }: &Donor| if any_thinned { stake.unseen() } else { stake.time };
+    for (share, donor) in shares(donors.iter().map(weight)).zip(donors) {
         let (blocked, runnable) = (sums.blocked.lend(share), sums.runnable.lend(share));
         let time = blocked.time + runnable.time;
         let whole = Sum { time, estimated: time, ..sums.whole.lend(share) };
-        emit(Kind { waker: own.waker, ..*donor }, Sums { whole, blocked, runnable });
+        emit(Kind { waker: own.waker, ..donor.kind }, Sums { whole, blocked, runnable });
     }
 }
 
@@ -363,6 +394,16 @@ mod tests {
     fn a_sample_does_not_stand_for_waits_that_were_probed() {
         let waits = [(120, Some((0, 2))), (120, Some((0, 0))), (70, Some((1, 2))), (70, None)];
         assert_eq!(time_by_stack(&waits, true), [(Some(0), 240), (Some(1), 140)]);
+    }
+
+    #[test]
+    fn a_class_whose_samples_slid_into_the_next_is_divided_like_that() {
+        let stayed = [(100, Some((0, 2))), (100, Some((0, 2))), (100, Some((1, 2)))];
+        let slid = [(130, Some((0, 2))), (130, Some((1, 2))), (130, Some((2, 2)))];
+        let waits = [&stayed[..], &slid, &[(100, None); 23]].concat();
+        // A stack that was never seen in the class still gets nothing of it.
+        let expected = [(Some(0), 330 + 1200), (Some(1), 230 + 1100), (Some(2), 130)];
+        assert_eq!(time_by_stack(&waits, true), expected);
     }
 
     #[test]

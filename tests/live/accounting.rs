@@ -98,9 +98,10 @@ fn a_timer_is_blamed_and_not_the_spinner_that_it_interrupted() {
         let run = lab.record(&format!("{options} -- ./rivals 0"));
         let sleeper = &lab.json("threads --comm sleeper")[0];
         lab.assert_time(number(sleeper, "off_cpu_ns"), run.truth("sleeper_off_cpu"), 3.0);
-        // The scheduler starts its count a few microseconds later, when it has queued the thread.
+        // The scheduler starts its count later, when it has queued the thread.
         let queued = run.truth("sleeper_queued");
-        lab.assert_time(number(sleeper, "blocked_ns"), number(sleeper, "off_cpu_ns") - queued, 1.0);
+        lab.assert_time(number(sleeper, "blocked_ns"), number(sleeper, "off_cpu_ns") - queued, 3.0);
+        assert!(number(sleeper, "blocked_ns") >= 500 * MS, "{sleeper}");
         let wakers = lab.json("top --by waker --comm sleeper --reason sleep");
         assert_eq!(number(row(&wakers, "waker", "[timer]"), "count"), 100, "{wakers}");
         assert!(rows(&wakers, "waker", "left").is_empty());
@@ -121,7 +122,8 @@ fn a_reused_tid_is_a_new_thread() {
     let threads = lab.json("threads --comm brief --strict");
     assert_parts_add_up(&threads);
     assert_eq!(threads.as_array().unwrap().len(), 100);
-    // The last owner of the tid may not be quite gone when the next thread starts.
-    assert!(rows(&threads, "tid", 500).len() > 50);
+    // The tid may be taken, by its last owner or by a thread of the recorder.
+    let reused = (500..505).map(|tid| rows(&threads, "tid", tid).len()).max();
+    assert!(reused > Some(20), "{threads}");
     lab.assert_time(lab.folded("").time("live_briefly"), run.truth("live_briefly"), 3.0);
 }

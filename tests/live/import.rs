@@ -162,8 +162,8 @@ fn public_recordings_import() {
     // Its authors' decoding has a line for each sample. Tid 0 is a task outside the namespace.
     import("linuxtracepoints").ok();
     let expected =
-        std::fs::read_to_string(format!("{folder}/perf-data/linuxtracepoints.expected.json"))
-            .unwrap();
+        std::fs::read(format!("{folder}/perf-data/linuxtracepoints.expected.json")).unwrap();
+    let expected = String::from_utf8_lossy(&expected);
     let samples = expected.lines().filter(|line| line.contains("\"sched:sched_switch\"")).take(285);
     let samples = samples.map(|line| {
         serde_json::from_str::<serde_json::Value>(line.trim_end_matches([',', ']', ' ', '\r']))
