@@ -16,10 +16,15 @@ fn cpu_samples_split_running_time_as_the_workload_does() {
             .through("heavy_work")
             .any(|(frames, _)| frames.iter().any(|frame| frame.contains("clock_gettime")))
     );
-    assert_eq!(
-        lab.folded("").time("main;rest"),
-        lab.folded("--weight wall").time("main;rest") - on_cpu.time("main;rest")
-    );
+    // Not from folded lines, which are rounded.
+    let resting = |weight| {
+        let rows = lab.json(&format!("top -n 0 --weight {weight}"));
+        let is_resting = |row: &&serde_json::Value| row["stack"].to_string().contains("\"rest\"");
+        rows.as_array().unwrap().iter().filter(is_resting).map(|row| number(row, "total_ns")).sum()
+    };
+    let [off, on, wall]: [u64; 3] = ["off-cpu", "on-cpu", "wall"].map(resting);
+    assert!(off > 190 * MS);
+    assert_eq!(off + on, wall);
 
     let observed = number(row(&lab.json("threads"), "comm", "worker"), "observed_ns");
     assert_eq!(sum(&lab.json("top -n 0 --weight wall --comm worker"), "total_ns"), observed);
