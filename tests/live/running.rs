@@ -29,19 +29,15 @@ fn cpu_samples_split_running_time_as_the_workload_does() {
     let observed = number(row(&lab.json("threads"), "comm", "worker"), "observed_ns");
     assert_eq!(sum(&lab.json("top -n 0 --weight wall --comm worker"), "total_ns"), observed);
     let svg = lab.analyze("flamegraph --weight wall").ok().stdout;
-    let is_red = |function: &str| {
-        let fill = svg
-            .split_once(&format!("<title>{function} ("))
-            .unwrap()
-            .1
-            .split_once("rgb(")
-            .unwrap()
-            .1;
-        let parts: Vec<u8> =
-            fill.split([',', ')']).take(3).map(|part| part.parse().unwrap()).collect();
-        parts[0] > parts[2]
+    // A function that both ran and waited has a box for each.
+    let has_box = |function: &str, is_red: bool| {
+        svg.split(&format!("<title>{function} (")).skip(1).any(|rest| {
+            let fill = rest.split_once("rgb(").unwrap().1.split([',', ')']).take(3);
+            let parts: Vec<u8> = fill.map(|part| part.parse().unwrap()).collect();
+            (parts[0] > parts[2]) == is_red
+        })
     };
-    assert!(is_red("heavy_work") && !is_red("do_nanosleep"));
+    assert!(has_box("heavy_work", true) && has_box("do_nanosleep", false));
 }
 
 #[test]
