@@ -1,9 +1,9 @@
 //! Answers "why was it waiting?" from offtrace traces, on any platform.
 //!
-//! Data flows one way, in one pass, and each stage has a module:
+//! Data flows one way, and each stage has a module:
 //!
 //! ```text
-//! input -> timeline -> symbolize -> classify -> estimate -> filter -> aggregate -> view -> render, or export
+//! source -> ingest -> model -> stacks -> compute -> present
 //! ```
 //!
 //! ```
@@ -26,27 +26,23 @@
 //! ```
 #![forbid(unsafe_code)]
 
-mod aggregate;
-mod analysis;
-mod classify;
-mod error;
-mod estimate;
-mod export;
-mod filter;
-mod index;
-mod input;
+mod api;
+mod base;
+mod compute;
+mod ingest;
+mod model;
+mod present;
 mod query;
-mod render;
-mod symbolize;
-mod timeline;
-mod view;
+mod source;
+mod stacks;
 
-pub use classify::Reason;
-pub use error::Error;
-pub use export::Export;
-pub use input::Progress;
-pub use query::{
-    Filter, Frames, Input, ParseError, Pattern, Query, ReasonRule, StackOptions, SymbolOptions,
-};
-pub use render::Format;
-pub use view::{By, Diff, Outcome, ThreadSummary, View, Weight};
+pub use api::results::{Outcome, ThreadSummary};
+pub use api::view::View;
+pub use base::error::{Error, ParseError};
+pub use base::progress::Progress;
+pub use query::choices::{By, Export, Format, Weight};
+pub use query::diff::Diff;
+pub use query::options::{Filter, Frames, Input, Query, StackOptions, SymbolOptions};
+pub use query::pattern::Pattern;
+pub use query::reason::{Reason, ReasonRule};
+pub use query::wall_clock::WallClock;

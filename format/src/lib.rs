@@ -26,7 +26,7 @@ mod wire;
 mod write;
 
 pub use error::{Fault, ReadError, WriteError};
-pub use read::{Chunk, Damage, Item, Reader};
+pub use read::{Chunk, Damage, Item, Reader, SegmentExtent, index};
 pub use schema::*;
 pub use wire::envelope::MAGIC;
 pub use wire::limits::{MAX_STACK_FRAMES, MAX_TEXT_BYTES};

@@ -1,6 +1,7 @@
 //! The streaming reader.
 
 mod columns;
+mod index;
 mod records;
 mod sniff;
 mod source;
@@ -12,6 +13,7 @@ use crate::wire::limits::{MAX_CHUNK_BYTES, MAX_COMPRESSED_BYTES};
 use crate::wire::references::Defined;
 use crate::wire::tags::REQUIRED;
 use crate::{Anomaly, Dictionary, Event, FORMAT_VERSION, Fault, Header, Nanos, ReadError};
+pub use index::{SegmentExtent, index};
 use source::Source;
 
 /// A segment is held in memory until it is known that it can be skipped.

@@ -21,7 +21,9 @@ Examples:
   analyze report -o incident.html           one page to attach to an incident
   analyze diff old.trace new.trace --fail-above 10%
 
-TIME is 250us, 1.5s or 2m; a bare number is seconds.
+TIME is 250us, 1.5s or 2m; a bare number is seconds. --from and --until also take a moment
+from a log, such as '2026-12-25 05:09:10.250 UTC' or 05:09:10.
+REGEX is a regular expression, or a name pasted from any output, such as '[no stack]'.
 Exit status: 0 fine, 1 failed, 2 wrong usage, 3 not whole under --strict, 4 diff threshold passed.";
 
 /// Say why threads waited, from a trace that `record` wrote. Without a view, print a summary.

@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use offtrace_analyze::Progress;
+use same_file::Handle;
 
 const QUIET_TIME: Duration = Duration::from_secs(1);
 const REFRESH: Duration = Duration::from_millis(200);
@@ -20,6 +21,12 @@ static IS_BAR_OVER: AtomicBool = AtomicBool::new(false);
 /// A closed standard error is no reason to stop.
 pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("analyze: {message}\n").as_bytes());
+}
+
+/// Standard error goes where standard output does.
+pub fn shares_stdout() -> bool {
+    let streams = Handle::stdout().ok().zip(Handle::stderr().ok());
+    io::stdout().is_terminal() || streams.is_some_and(|(out, error)| out == error)
 }
 
 /// On a terminal, shows a bar while `work` takes long.

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use offtrace_analyze::{Frames, Pattern, Query, Reason, ReasonRule};
-use offtrace_format::{IdList, Nanos, Pid, State, Tid};
+use offtrace_analyze::{Frames, ParseError, Pattern, Query, Reason, ReasonRule, WallClock};
+use offtrace_format::{IdList, Nanos, ParseTimeError, Pid, State, Tid};
 
 const STATES: &str = "RSDTtXZPI?";
 
@@ -17,13 +17,16 @@ pub struct Scope {
     /// Only these threads
     #[arg(short, long, value_name = "TIDS")]
     tid: Vec<IdList<Tid>>,
-    /// Only the time from here on, counted from the first input's start
-    #[arg(long, value_name = "TIME")]
-    from: Option<Nanos>,
+    /// Only the time from here on, counted from the first input's start or by the wall clock
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    from: Option<Moment>,
     /// Only the time up to here
-    #[arg(long, value_name = "TIME")]
-    until: Option<Nanos>,
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<Moment>,
 }
+
+/// One of the two is set.
+type Moment = (Option<Nanos>, Option<WallClock>);
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Filters")]
@@ -81,7 +84,7 @@ pub struct Stacks {
     /// Show the offset into each function
     #[arg(long)]
     offsets: bool,
-    /// Never lend a sampled wait's stack to one that has none
+    /// Never estimate the stack of a wait that was not sampled
     #[arg(long)]
     no_estimate: bool,
     /// Give waits with a matching function this reason; may be repeated
@@ -104,7 +107,8 @@ impl Scope {
         let filter = &mut query.filter;
         filter.pids = self.pid.into_iter().flat_map(|list| list.0).collect();
         filter.tids = self.tid.into_iter().flat_map(|list| list.0).collect();
-        (filter.from, filter.until) = (self.from, self.until);
+        (filter.from, filter.from_clock) = self.from.unwrap_or_default();
+        (filter.until, filter.until_clock) = self.until.unwrap_or_default();
     }
 }
 
@@ -145,6 +149,22 @@ fn state(text: &str) -> Result<State, &'static str> {
         _ => {
             Err("a state is one letter as in `ps`, such as S, D or R; separate several with commas")
         }
+    }
+}
+
+fn moment(text: &str) -> Result<Moment, String> {
+    // No recording lasts 30 years, so so many digits count from 1970.
+    let is_unix =
+        text.trim().split('.').next().is_some_and(|whole| {
+            whole.len() >= 10 && whole.bytes().all(|byte| byte.is_ascii_digit())
+        }) && !text.contains(char::is_alphabetic);
+    let is_date = text.matches(['-', '/']).count() >= 2;
+    if is_unix || is_date || text.contains([':', '@']) {
+        text.parse().map(|clock| (None, Some(clock))).map_err(|error: ParseError| error.to_string())
+    } else {
+        text.parse()
+            .map(|offset| (Some(offset), None))
+            .map_err(|error: ParseTimeError| error.to_string())
     }
 }
 

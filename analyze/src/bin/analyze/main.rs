@@ -7,7 +7,7 @@ mod manual;
 mod memory;
 mod output;
 
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use args::{Request, Task};
@@ -34,8 +34,8 @@ fn main() -> ExitCode {
     };
     match console::with_progress(&task.query.progress, || run(&task)) {
         Ok(outcome) => {
-            // The summary shows them itself, and a terminal would show both.
-            if !(task.shows_warnings && task.output.is_none() && io::stdout().is_terminal()) {
+            // The summary shows them itself, and whoever reads both streams would see them twice.
+            if !(task.shows_warnings && task.output.is_none() && console::shares_stdout()) {
                 outcome
                     .warnings
                     .iter()

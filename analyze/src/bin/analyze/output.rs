@@ -10,6 +10,9 @@ use offtrace_format::{MAGIC, Text};
 
 use crate::console;
 
+/// A trace is read even behind this much text.
+const MAX_PREAMBLE_BYTES: u64 = 65 << 10;
+
 pub struct Output {
     /// `None` is standard output.
     path: Option<PathBuf>,
@@ -78,8 +81,10 @@ impl Write for Output {
 
 fn is_trace(path: &Path) -> bool {
     let has_magic = |stream: &mut dyn Read| {
-        let mut head = [0; MAGIC.len()];
-        stream.read_exact(&mut head).is_ok() && head == MAGIC
+        let mut head = Vec::new();
+        // What was read before a failure is looked at all the same.
+        let _ = stream.take(MAX_PREAMBLE_BYTES).read_to_end(&mut head);
+        head.windows(MAGIC.len()).any(|bytes| bytes == MAGIC)
     };
     File::open(path).is_ok_and(|mut file| has_magic(&mut file))
         || File::open(path).is_ok_and(|file| has_magic(&mut GzDecoder::new(file)))

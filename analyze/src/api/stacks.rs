@@ -1,0 +1,103 @@
+//! The views that list or draw stacks, and the exports.
+
+use std::io::Write;
+
+use super::checks::{require_match, require_wakeups};
+use super::open::{Shows, outcome, with_analysis};
+use super::results::Outcome;
+use super::tables::matching_profile;
+use crate::base::error::Error;
+use crate::base::words::{percent, share};
+use crate::compute::analysis::Analysis;
+use crate::compute::flame::of_lines;
+use crate::compute::lines::{Line, lines};
+use crate::compute::profile::{Facet, Grouping, profile};
+use crate::compute::quality::Quality;
+use crate::present::export::{parquet, perfetto, perfview, pprof};
+use crate::present::{views, warnings};
+use crate::query::choices::{Export, Weight};
+use crate::query::options::Query;
+
+pub fn folded(
+    query: &Query,
+    weight: Weight,
+    wakers: bool,
+    out: &mut dyn Write,
+) -> Result<Outcome, Error> {
+    with_analysis(query, Shows { wakers, runs: false }, |analysis, _| {
+        let (lines, mut outcome) = weighted_lines(analysis, Grouping::Recording, weight, wakers)?;
+        outcome.warnings.extend(warnings::of_weight(analysis.model, weight));
+        views::stacks::folded(analysis, &lines, weight, out)?;
+        Ok(outcome)
+    })
+}
+
+pub fn flamegraph(
+    query: &Query,
+    weight: Weight,
+    wakers: bool,
+    out: &mut dyn Write,
+) -> Result<Outcome, Error> {
+    with_analysis(query, Shows { wakers, runs: false }, |analysis, _| {
+        let (lines, mut outcome) = weighted_lines(analysis, Grouping::Recording, weight, wakers)?;
+        if lines.is_empty() {
+            let cure = "the trace has no such time to draw; `analyze threads` shows what it has";
+            return Err(Error::NotRecorded(cure));
+        }
+        let graph = of_lines(analysis, &lines);
+        outcome.warnings.extend(warnings::of_weight(analysis.model, weight));
+        outcome.warnings.extend(warnings::of_merging(&graph));
+        views::stacks::flamegraph(analysis, &graph, (weight, wakers), out)?;
+        Ok(outcome)
+    })
+}
+
+pub fn export(query: &Query, export: &Export, out: &mut dyn Write) -> Result<Outcome, Error> {
+    let shows = match export {
+        Export::Perfetto => Shows::EVERYTHING,
+        Export::Parquet => Shows::WAKERS,
+        Export::Perfview(_) | Export::Pprof(_) => Shows::default(),
+    };
+    with_analysis(query, shows, |analysis, _| match export {
+        Export::Perfview(folder) => {
+            let (lines, outcome) = weighted_lines(analysis, Grouping::Thread, Weight::Wall, false)?;
+            perfview::write(analysis, &lines, folder, out).map(|()| outcome)
+        }
+        &Export::Pprof(weight) => {
+            let (lines, mut outcome) =
+                weighted_lines(analysis, Grouping::Thread, weight.of_time(), false)?;
+            outcome.warnings.extend(warnings::of_weight(analysis.model, weight));
+            pprof::write(analysis, &lines, weight, &outcome.warnings, out).map(|()| outcome)
+        }
+        Export::Perfetto | Export::Parquet => {
+            let quality = Quality::of(analysis, &matching_profile(analysis, Grouping::Recording)?);
+            let write = if *export == Export::Perfetto { perfetto::write } else { parquet::write };
+            write(analysis, out).map(|()| outcome(analysis, &quality, None))
+        }
+    })
+}
+
+fn weighted_lines(
+    analysis: &Analysis,
+    grouping: Grouping,
+    weight: Weight,
+    wakers: bool,
+) -> Result<(Vec<Line>, Outcome), Error> {
+    let profile = profile(analysis, grouping, wakers.then_some(Facet::Waker))?;
+    let (lines, mut more) = (lines(&profile, weight, wakers), Vec::new());
+    require_match(analysis, !lines.is_empty())?;
+    if wakers {
+        require_wakeups(analysis)?;
+        let (sleeps, (unwoken, blocked)) = (analysis.sleeps(), profile.without_facet());
+        if sleeps.woken < sleeps.ended && unwoken.0 > 0 {
+            more.push(format!(
+                "{} of the blocked time has no recorded wake-up",
+                percent(share(unwoken, blocked))
+            ));
+        }
+        if !analysis.catalog.any_recording_has("waker_stacks") {
+            more.push("wakers have names but no stacks; record with --waker-stacks".into());
+        }
+    }
+    Ok((lines, outcome(analysis, &Quality::of(analysis, &profile), more)))
+}

@@ -1,0 +1,19 @@
+//! What all inputs together may hold.
+
+use super::error::Error;
+
+pub fn check_threads(count: usize) -> Result<(), Error> {
+    check(count, 1 << 20, "threads")
+}
+
+pub fn check_names(bytes: usize) -> Result<(), Error> {
+    check(bytes >> 20, 128, "MiB of thread names, titles and paths")
+}
+
+pub fn check_dictionary(bytes: usize) -> Result<(), Error> {
+    check(bytes >> 20, 384, "MiB of distinct stacks and symbols")
+}
+
+fn check(count: usize, limit: usize, what: &'static str) -> Result<(), Error> {
+    if count > limit { Err(Error::TooLarge { what, limit }) } else { Ok(()) }
+}

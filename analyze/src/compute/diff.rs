@@ -1,0 +1,122 @@
+//! What changed from one set of inputs to another.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use offtrace_format::Nanos;
+
+use super::activity::{Activity, weigh};
+use super::analysis::Analysis;
+use super::flame::{FlameGraph, flame_graph};
+use super::lines::lines;
+use super::profile::Profile;
+use super::quality::{ModuleTime, Quality};
+use super::top;
+use crate::base::error::Error;
+use crate::query::diff::Diff;
+
+/// Before and after.
+pub type Pair = [u64; 2];
+
+pub struct DiffSide<'a> {
+    pub analysis: &'a Analysis<'a>,
+    pub quality: Quality,
+    /// Without lost time, which is no growth.
+    pub total: u64,
+    profile: Profile,
+    /// What turns a total into what is compared.
+    scale: f64,
+}
+
+#[derive(Default)]
+pub struct Change {
+    pub amounts: Pair,
+    /// The time with estimated stacks, unscaled.
+    pub estimated: [Nanos; 2],
+}
+
+pub struct Changes {
+    /// The largest either way, by name and frames. The worst comes first.
+    pub rows: Vec<((String, Vec<Rc<str>>), Change)>,
+    /// With those past the limit.
+    pub row_count: usize,
+}
+
+impl<'a> DiffSide<'a> {
+    pub fn new(analysis: &'a Analysis<'a>, diff: &Diff) -> Result<Self, Error> {
+        let profile = top::profile_for(analysis, diff.by)?;
+        let scale =
+            if diff.per_second { 1e9 / analysis.catalog.duration().0.max(1) as f64 } else { 1.0 };
+        let rows = profile
+            .rows()
+            .filter(|(key, _)| key.activity != Activity::Lost && key.activity.has(diff.weight));
+        let total = rows
+            .fold(0, |total: u64, (_, sums)| total.saturating_add(weigh(sums.whole, diff.weight)));
+        let mut side =
+            Self { analysis, quality: Quality::of(analysis, &profile), total, profile, scale };
+        side.total = side.scaled(total);
+        Ok(side)
+    }
+
+    fn scaled(&self, amount: u64) -> u64 {
+        if self.scale == 1.0 { amount } else { (amount as f64 * self.scale).round() as u64 }
+    }
+}
+
+/// Infinite for what is new.
+pub fn growth([before, after]: Pair) -> f64 {
+    if before == after { 0.0 } else { (after as f64 - before as f64) / before as f64 }
+}
+
+pub fn changes(sides: &[DiffSide; 2], diff: &Diff) -> Changes {
+    let mut changes = BTreeMap::<_, Change>::new();
+    for (position, side) in sides.iter().enumerate() {
+        for (key, row) in
+            top::top(side.analysis, &side.profile, diff.by, diff.weight, usize::MAX).rows
+        {
+            let change = changes.entry((key.name, key.frames)).or_default();
+            let amount = side.scaled(weigh(row.sums.whole, diff.weight));
+            change.amounts[position] = change.amounts[position].saturating_add(amount);
+            change.estimated[position] += row.estimated;
+        }
+    }
+    let (row_count, mut rows) = (changes.len(), Vec::from_iter(changes));
+    rows.sort_by_key(|(_, Change { amounts: [before, after], .. })| {
+        Reverse(after.abs_diff(*before))
+    });
+    rows.truncate(diff.limit);
+    rows.sort_by_key(|(_, change)| i128::from(change.amounts[0]) - i128::from(change.amounts[1]));
+    Changes { rows, row_count }
+}
+
+/// Estimated stacks are not set apart, or another share of them would look like a change.
+pub fn flame(sides: &[DiffSide; 2], diff: &Diff) -> FlameGraph {
+    flame_graph(sides.iter().enumerate().flat_map(|(position, side)| {
+        lines(&side.profile, diff.weight, false).into_iter().map(move |line| {
+            let mut weights = [0; 2];
+            weights[position] = side.scaled(line.weight);
+            (line.unmarked().labels(side.analysis), weights)
+        })
+    }))
+}
+
+/// The modules that need a debug file on one side and have one on the other, each with the side
+/// that lacks it. There the same code looks gone and new.
+pub fn unevenly_named(sides: &[DiffSide; 2]) -> Vec<(String, usize)> {
+    let [before, after] = sides.each_ref().map(|side| {
+        let stacks = side.analysis.stacks;
+        let state = |(&module, time): (_, &ModuleTime)| {
+            let has_dwarf = stacks.debug_file(module).is_some_and(|found| found.file.has_dwarf);
+            let needs_dwarf = stacks.options().lines || time.unnamed > Nanos::ZERO;
+            (stacks.file_name(module), (has_dwarf, needs_dwarf))
+        };
+        side.quality.modules.iter().map(state).collect::<BTreeMap<_, _>>()
+    });
+    let lacking = |(module, state)| match (state, after.get(&module)?) {
+        ((false, true), (true, _)) => Some((module, 0)),
+        ((true, _), (false, true)) => Some((module, 1)),
+        _ => None,
+    };
+    before.into_iter().filter_map(lacking).collect()
+}

@@ -1,0 +1,197 @@
+//! Where the selected waits lead: the heads of their chains, and the tree of the largest.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use offtrace_format::Nanos;
+use rustc_hash::FxHashMap;
+
+use super::forest::Load;
+use super::graph::{Link, OffCpuSlices, WakeGraph};
+use super::step::{Head, Step, Vocabulary};
+use super::sweep::{ChainEnd, Times, WALKED, sweep};
+use super::tree::{self, ChainTree, Root, TreeRow};
+use super::walk::walk;
+use crate::base::ids::Position;
+use crate::compute::analysis::{Analysis, Reducer};
+use crate::compute::profile::Profile;
+use crate::compute::selection::Selection;
+use crate::ingest::slice::Wait;
+use crate::model::segment::Segment;
+use crate::stacks::classify::reasons::ReasonIx;
+
+/// The groups of a [`Load`]: all waits, those that are walked, and those that are watched.
+const ALL: usize = 0;
+const WATCHED: [usize; 2] = [2, 3];
+/// The slices that the walks of a small input may look at. A large one gets half of its waits.
+const MIN_WALK_BUDGET: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct HeadRow {
+    pub head: Head,
+    /// The last step before it.
+    pub step: Step,
+    pub time: Nanos,
+    /// The time for which that step's stack is estimated.
+    pub estimated: Nanos,
+}
+
+pub struct Why {
+    pub total: Nanos,
+    /// The largest first. They add up to the total.
+    pub heads: Vec<HeadRow>,
+    pub tree: Vec<TreeRow>,
+    /// The times below the tree's first steps are not exact.
+    pub is_tree_sampled: bool,
+}
+
+#[derive(Default)]
+pub struct Chains {
+    ends: FxHashMap<ChainEnd, Times>,
+    tree: ChainTree,
+}
+
+pub struct ChainsReducer<'a> {
+    graph: WakeGraph<'a>,
+    selection: &'a Selection,
+    /// The first steps of all selected waits, the largest first. Empty unless all are followed.
+    roots: Vec<Root>,
+    /// The first steps that count in more groups than that of all.
+    loads: FxHashMap<Step, Load>,
+    /// By signature: one of those has it. It spares most waits the look-up.
+    is_special: Vec<bool>,
+    walk_budget: u64,
+}
+
+impl<'a> ChainsReducer<'a> {
+    /// With a `profile`, all selected waits are followed. The two first steps that are `watched`
+    /// also get heads of their own.
+    pub fn new(
+        analysis: &'a Analysis<'a>,
+        vocabulary: &'a Vocabulary,
+        profile: Option<&Profile>,
+        watched: &[Step],
+    ) -> Self {
+        let roots = profile.map(|profile| roots(analysis, vocabulary, profile)).unwrap_or_default();
+        let listed = &roots[..tree::listed_count(&roots, total(&roots))];
+        let (mut loads, mut is_special) = (FxHashMap::<Step, Load>::default(), Vec::new());
+        let walked = listed.iter().map(|&(step, ..)| (step, WALKED));
+        for (step, group) in walked.chain(watched.iter().copied().zip(WATCHED)) {
+            loads.entry(step).or_default().0[group] = 1;
+            if let Step::Blocked(_, signature) = step {
+                is_special.resize(is_special.len().max(signature.get() + 1), false);
+                is_special[signature.get()] = true;
+            }
+        }
+        let walk_budget = MIN_WALK_BUDGET / analysis.model.counts.segments.max(1);
+        let graph = WakeGraph::new(analysis, vocabulary);
+        Self { graph, selection: &analysis.selection, roots, loads, is_special, walk_budget }
+    }
+
+    pub fn why(&self, chains: &Chains) -> Why {
+        let queued = self.roots.iter().filter_map(|&(step, time, _)| match step {
+            Step::Busy(_, head) => Some(((head, step, false), time)),
+            _ => None,
+        });
+        let total = total(&self.roots);
+        Why {
+            total,
+            heads: heads(chains.ends.iter().map(|(&end, times)| (end, times[ALL])).chain(queued)),
+            tree: chains.tree.rows(&self.roots, total),
+            is_tree_sampled: chains.tree.is_sampled,
+        }
+    }
+
+    /// The heads behind each watched first step.
+    pub fn watched(&self, chains: &Chains) -> [Vec<HeadRow>; 2] {
+        WATCHED.map(|group| heads(chains.ends.iter().map(|(&end, times)| (end, times[group]))))
+    }
+
+    #[inline]
+    fn load_of(&self, wait: &Wait, link: &Link, segment: &Segment) -> Load {
+        let is_special = matches!(link.step, Step::Blocked(_, signature)
+            if self.is_special.get(signature.get()) == Some(&true));
+        let mut load =
+            is_special.then(|| self.loads.get(&link.step).copied()).flatten().unwrap_or_default();
+        load.0[ALL] = u32::from(!self.roots.is_empty() && is_followed(link.reason, self.selection));
+        let is_selected = || {
+            self.selection.candidate(wait, segment.window).is_some()
+                && self.selection.parts(wait.kind()).blocked
+        };
+        if load != Load::default() && is_selected() { load } else { Load::default() }
+    }
+}
+
+impl Reducer for ChainsReducer<'_> {
+    type Part = Chains;
+    type Output = Chains;
+
+    fn part(&self, segment: &Segment) -> Chains {
+        if self.loads.is_empty() {
+            return Chains::default();
+        }
+        let all = OffCpuSlices::new(segment);
+        let swept = sweep(&self.graph, all, |wait, link| self.load_of(wait, link, segment));
+        let budget = self.walk_budget.max(segment.slices.waits.len() as u64 / 2);
+        Chains {
+            tree: walk(&self.graph, all, &swept, budget),
+            ends: swept.ends.into_iter().collect(),
+        }
+    }
+
+    fn merge(&self, chains: &mut Chains, part: Chains) {
+        chains.tree.absorb(&part.tree);
+        for (end, times) in part.ends.into_iter().filter(|(_, times)| *times != Times::default()) {
+            let sums = chains.ends.entry(end).or_default();
+            sums.iter_mut().zip(times).for_each(|(sum, time)| *sum += time);
+        }
+    }
+}
+
+/// Idle waits are left out unless `--reason` names them.
+#[inline]
+fn is_followed(reason: ReasonIx, selection: &Selection) -> bool {
+    reason != ReasonIx::IDLE || selection.asks_for(reason)
+}
+
+fn roots(analysis: &Analysis, vocabulary: &Vocabulary, profile: &Profile) -> Vec<Root> {
+    let mut times = FxHashMap::<Step, (Nanos, Nanos)>::default();
+    let mut add = |step, time, estimated| {
+        let sums = times.entry(step).or_default();
+        *sums = (sums.0 + time, sums.1 + estimated);
+    };
+    for (key, kind, sums) in profile.waits() {
+        let name = vocabulary.threads[key.thread];
+        add(Step::Busy(name, Head::RunQueue), sums.runnable.time, Nanos::ZERO);
+        if let Some(&signature) = vocabulary.kinds.get(&kind)
+            && is_followed(vocabulary.signature(signature).reason, &analysis.selection)
+        {
+            add(
+                Step::Blocked(name, signature),
+                sums.blocked.time,
+                key.estimated(sums.blocked.time),
+            );
+        }
+    }
+    let roots = times.into_iter().map(|(step, (time, estimated))| (step, time, estimated));
+    let mut roots: Vec<Root> = roots.filter(|&(_, time, _)| time > Nanos::ZERO).collect();
+    tree::sort(&mut roots);
+    roots
+}
+
+fn total(roots: &[Root]) -> Nanos {
+    roots.iter().map(|&(_, time, _)| time).sum()
+}
+
+fn heads(ends: impl Iterator<Item = (ChainEnd, Nanos)>) -> Vec<HeadRow> {
+    let mut heads = BTreeMap::new();
+    for ((head, step, is_estimated), time) in ends.filter(|&(_, time)| time > Nanos::ZERO) {
+        let empty = HeadRow { head, step, time: Nanos::ZERO, estimated: Nanos::ZERO };
+        let row = heads.entry((head, step)).or_insert(empty);
+        row.time += time;
+        row.estimated += if is_estimated { time } else { Nanos::ZERO };
+    }
+    let mut heads = Vec::from_iter(heads.into_values());
+    heads.sort_by_key(|row| Reverse(row.time));
+    heads
+}

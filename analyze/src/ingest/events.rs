@@ -1,0 +1,220 @@
+//! Hands each event of a segment to the thread that it concerns.
+
+use offtrace_format::{
+    self as format, Chunk, Cpu, Event, EventKind, LastSeen, Loss, Nanos, Origin, Pid, Present,
+    Ring, Sample, StackId, State, Waker, Wakeup,
+};
+
+use super::machine::{Detail, OpenWait, Phase, Step, Wake};
+use super::output::{Arrival, Change, CpuSample, Ingested, Introduction};
+use super::slice::{Actor, Address, Cause, Evidence, Object};
+use super::threads::{ThreadTracker, add_outsider};
+use crate::base::error::Error;
+use crate::base::ids::{Position, StackIx};
+use crate::base::interval::Interval;
+use crate::base::limits;
+use crate::source::plan::is_blocked_since;
+
+pub struct Dispatcher {
+    out: Ingested,
+    threads: ThreadTracker,
+    window: Interval,
+    /// Until then, some CPU's records are missing.
+    lost_until: Nanos,
+    is_opening: bool,
+}
+
+impl Dispatcher {
+    /// `out` is empty, but for the segment's start.
+    pub fn new(out: Ingested, window: Interval) -> Self {
+        let threads = ThreadTracker::default();
+        Self { out, threads, window, lost_until: Nanos::ZERO, is_opening: true }
+    }
+
+    pub fn feed(&mut self, mut chunk: Chunk) -> Result<(), Error> {
+        let out = &mut self.out;
+        out.counts.format_version = out.counts.format_version.max(chunk.format_version);
+        out.counts.segments += u64::from(chunk.header.is_some());
+        chunk.anomalies.into_iter().for_each(|of| out.counts.add_anomaly(of.name, of.count));
+        out.dictionary.append(&mut chunk.definitions);
+        (out.time.end, out.closes_trace) = (chunk.end, chunk.closes_trace);
+
+        let start = out.time.start;
+        let (opening, rest) =
+            chunk.events.split_at(chunk.events.partition_point(|of| of.time <= start));
+        self.handle_all(opening);
+        if self.is_opening && chunk.end > start {
+            self.is_opening = false;
+            self.out.add_change(Change::Opened);
+        }
+        self.handle_all(rest);
+        limits::check_threads(self.out.thread_count)?;
+        limits::check_names(self.out.text_bytes)
+    }
+
+    pub fn finish(mut self) -> Ingested {
+        self.threads.finish(&mut self.out);
+        self.out
+    }
+
+    #[inline(never)]
+    fn handle_all(&mut self, events: &[Event]) {
+        for event in events {
+            let Event { time, cpu, tid, .. } = *event;
+            match &event.kind {
+                EventKind::SwitchIn => {
+                    self.threads.step(tid, time, Step::SwitchIn(cpu), &mut self.out)
+                }
+                EventKind::SwitchOut(switch) => {
+                    let counts = &mut self.out.counts;
+                    counts.switches += 1;
+                    counts.sampled_switches += u64::from(switch.sample.is_some());
+                    counts.rate_limited_samples +=
+                        u64::from(switch.sample.is_some_and(|sample| sample.period > 1));
+                    let detail = switch.sample.map(|sample| self.detail(&sample));
+                    let step = Step::SwitchOut { preempted: switch.preempted, detail };
+                    self.threads.step(tid, time, step, &mut self.out);
+                    if time < self.lost_until {
+                        // Its next switch-in may be among the lost records.
+                        self.threads.step(tid, time, Step::Edge, &mut self.out);
+                    }
+                }
+                EventKind::Wakeup(wakeup) => {
+                    self.out.counts.wakeups += 1;
+                    let wake = self.wake(time, wakeup);
+                    self.threads.step(tid, time, Step::Woken(wake), &mut self.out);
+                }
+                _ => self.handle_rare(event),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn handle_rare(&mut self, event: &Event) {
+        let Event { time, cpu, tid, .. } = *event;
+        let (is_lost, leader) = (time < self.lost_until, Pid(tid.0));
+        match &event.kind {
+            EventKind::Present(present) if !self.threads.knows(tid, present.first_seen) => {
+                let phase = if is_lost { Phase::Unknown } else { self.phase(present) };
+                let Present { pid, parent, first_seen, .. } = **present;
+                let how =
+                    if self.is_opening { Introduction::Restated } else { Introduction::Found };
+                let arrival =
+                    Arrival { time, pid, tid, parent, first_seen, comm: present.comm.clone(), how };
+                let is_waiting = is_blocked_since(present, self.window.end);
+                self.threads.add(arrival, phase, is_waiting, &mut self.out);
+            }
+            EventKind::Fork(fork) => {
+                let queued = Phase::Waiting(OpenWait::new(Some(time), Cause::Queued, None));
+                let parent = (fork.parent_pid.0 != 0).then_some(fork.parent_pid);
+                let (pid, comm, how) = (fork.pid, fork.comm.clone(), Introduction::Forked);
+                let arrival = Arrival { time, pid, tid, parent, first_seen: time, comm, how };
+                let phase = if is_lost { Phase::Unknown } else { queued };
+                self.threads.add(arrival, phase, false, &mut self.out);
+            }
+            EventKind::Exec(exec) => self.threads.exec(tid, exec, time, cpu, &mut self.out),
+            EventKind::Exit => self.threads.exit(tid, time, &mut self.out),
+            EventKind::Comm(comm) => self.threads.rename(tid, comm, &mut self.out),
+            EventKind::Title(title) => {
+                self.out.add_change(Change::Title(leader, Some(title.clone())))
+            }
+            EventKind::Cgroup(cgroup) => {
+                self.out.add_change(Change::Cgroup(leader, cgroup.clone()))
+            }
+            EventKind::Descriptor(reading) => {
+                self.out.add_change(Change::Descriptor(leader, time, (**reading).clone()));
+            }
+            EventKind::Outsider(comm) => drop(add_outsider(tid, Some(comm.clone()), &mut self.out)),
+            EventKind::Loss(loss) => self.lose(time, cpu, loss),
+            EventKind::Probe(probe) if probe.since >= self.lost_until => {
+                let step = Step::Probed { since: probe.since, detail: self.detail(&probe.sample) };
+                self.threads.step(tid, time, step, &mut self.out);
+            }
+            EventKind::CpuSample(sample) => {
+                self.out.counts.cpu_samples += 1;
+                if !is_lost {
+                    self.threads.step(tid, time, Step::SeenRunning(cpu), &mut self.out);
+                }
+                let (period, stack) = (sample.period, position(sample.stack));
+                let sample = |thread| CpuSample { thread, time, period, stack };
+                self.out.cpu_samples.extend(self.threads.thread(tid).map(sample));
+            }
+            // A reading tells the growth up to its time, so the window's end is the closed one.
+            EventKind::Counter(counter) if time > self.window.start && time <= self.window.end => {
+                let actor = self.threads.actor(tid, &mut self.out);
+                self.out.text_bytes += counter.name.as_bytes().len();
+                self.out.counters.push((actor, (**counter).clone()));
+            }
+            _ => {}
+        }
+    }
+
+    fn lose(&mut self, time: Nanos, cpu: Cpu, loss: &Loss) {
+        let counts = &mut self.out.counts;
+        let count = match loss.ring {
+            Ring::Timeline => &mut counts.lost_timeline_events,
+            _ => &mut counts.lost_samples,
+        };
+        *count = count.saturating_add(loss.count);
+        if loss.ring == Ring::Timeline && loss.until > time {
+            counts.has_loss_in_window |= time < self.window.end && loss.until > self.window.start;
+            self.lost_until = self.lost_until.max(loss.until);
+            self.threads.lose(cpu, time, &mut self.out);
+        }
+    }
+
+    fn phase(&mut self, present: &Present) -> Phase {
+        let probe = present.probe.map(|sample| self.detail(&sample));
+        let wake = present.wakeup.map(|(time, wakeup)| self.wake(time, &wakeup));
+        match present.last {
+            LastSeen::Nothing => Phase::Unseen { probe, wake },
+            LastSeen::Lost if probe.is_some() => Phase::Unseen { probe, wake },
+            LastSeen::Forked => Phase::Waiting(OpenWait::new(None, Cause::Queued, None)),
+            LastSeen::SwitchIn(cpu) => Phase::Running { cpu, wake: None },
+            LastSeen::SwitchOut(time, switch) => {
+                let sampled = switch.sample.map(|sample| self.detail(&sample));
+                let asleep = probe.filter(|probe| probe.state != State::RUNNABLE);
+                let wait = OpenWait::after_switch(time, switch.preempted, sampled.or(asleep));
+                Phase::Waiting(OpenWait { wake, ..wait })
+            }
+            _ => Phase::Unknown,
+        }
+    }
+
+    #[inline(always)]
+    fn detail(&mut self, sample: &Sample) -> Detail {
+        let preemptor = sample.next.filter(|_| sample.state == State::RUNNABLE);
+        Detail {
+            state: sample.state,
+            stack: position(sample.stack),
+            period: sample.period.try_into().unwrap_or(u16::MAX),
+            evidence: if sample.origin == Origin::PROC {
+                Evidence::Probed
+            } else {
+                Evidence::Sampled
+            },
+            object: match sample.object {
+                Some(format::Object::Futex(address)) => Some(Object::Futex(Address::new(address))),
+                Some(format::Object::Descriptor(number)) => Some(Object::Descriptor(number)),
+                _ => None,
+            },
+            preemptor: preemptor.map(|tid| self.threads.actor(tid, &mut self.out)),
+        }
+    }
+
+    #[inline(always)]
+    fn wake(&mut self, time: Nanos, wakeup: &Wakeup) -> Wake {
+        let by = match wakeup.waker {
+            Waker::Thread(tid) => self.threads.actor(tid, &mut self.out),
+            Waker::HardInterrupt => Actor::HardInterrupt,
+            Waker::SoftInterrupt => Actor::SoftInterrupt,
+            _ => Actor::Invisible,
+        };
+        Wake { time, by, stack: position(wakeup.stack) }
+    }
+}
+
+#[inline]
+fn position(id: Option<StackId>) -> Option<StackIx> {
+    id.map(|id| StackIx::new(id.0 as usize))
+}

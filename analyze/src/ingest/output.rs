@@ -1,0 +1,145 @@
+//! What one segment comes to on its own.
+
+use offtrace_format::{Counter, Descriptor, Dictionary, Nanos, Pid, Text, Tid};
+use rustc_hash::FxHashMap;
+
+use super::counts::EventCounts;
+use super::machine::{Machine, OpenWait, Phase, Step};
+use super::slice::{Actor, Slice, Slices};
+use crate::base::ids::{StackIx, ThreadIx};
+use crate::base::interval::Interval;
+use crate::source::file::Damage;
+
+#[derive(Default)]
+pub struct Ingested {
+    /// Up to its last good chunk.
+    pub time: Interval,
+    /// Those that no other segment has a say in.
+    pub slices: Slices,
+    pub keeps_runs: bool,
+    pub cpu_samples: Vec<CpuSample>,
+    /// The readings inside the window. One can come just after its thread's exit.
+    pub counters: Vec<(Actor, Counter)>,
+    pub changes: Vec<Change>,
+    /// The bytes of the names in `changes`, `counters` and `outsiders`.
+    pub text_bytes: usize,
+    pub thread_count: usize,
+    /// Wakers and preemptors that are no live thread. An earlier segment may have a missing name.
+    pub outsiders: Vec<(Tid, Option<Text>)>,
+    pub seams: Seams,
+    pub dictionary: Dictionary,
+    pub counts: EventCounts,
+    pub damage: Option<Damage>,
+    pub closes_trace: bool,
+}
+
+/// What the segments before and after it are joined to.
+#[derive(Default)]
+pub struct Seams {
+    pub prologues: Vec<Prologue>,
+    /// The threads that are alive at its end. One that is still in its prologue has no machine.
+    pub survivors: Vec<(Tid, ThreadIx, Option<Machine>)>,
+    /// What other tids stand for at its end: an outsider, or a thread that has exited.
+    pub others: FxHashMap<Tid, Actor>,
+}
+
+/// The first steps of a thread that was alive before the segment. What they come to depends on
+/// the state that it arrived in, so the model takes them.
+pub struct Prologue {
+    pub thread: ThreadIx,
+    /// The state that the opening restates.
+    pub phase: Phase,
+    /// It has been blocked since before the window's end.
+    pub awaits_late_waker: bool,
+    pub steps: Vec<(Nanos, Step)>,
+}
+
+impl Prologue {
+    pub fn lacks_a_sample(&self) -> bool {
+        matches!(self.phase, Phase::Waiting(OpenWait { began: Some(_), detail: None, .. }))
+            || self
+                .steps
+                .iter()
+                .any(|(_, step)| matches!(step, Step::SwitchOut { detail: None, .. }))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CpuSample {
+    pub thread: ThreadIx,
+    pub time: Nanos,
+    /// The running time that it stands for.
+    pub period: Nanos,
+    pub stack: Option<StackIx>,
+}
+
+/// What happened to threads and processes, apart from their switches. Threads are numbered in the
+/// order of their arrivals.
+pub enum Change {
+    Arrived(Arrival),
+    /// The opening has named every thread that is alive.
+    Opened,
+    Exited(ThreadIx, Nanos),
+    Renamed(ThreadIx, Text),
+    /// An exec takes the title away.
+    Title(Pid, Option<Text>),
+    Cgroup(Pid, Text),
+    Descriptor(Pid, Nanos, Descriptor),
+}
+
+pub struct Arrival {
+    pub time: Nanos,
+    pub pid: Pid,
+    pub tid: Tid,
+    pub parent: Option<Pid>,
+    /// With the tid, it identifies the thread.
+    pub first_seen: Nanos,
+    pub comm: Text,
+    pub how: Introduction,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Introduction {
+    /// The segment's opening names it, so an earlier segment may know it.
+    Restated,
+    Forked,
+    /// It was found later, or took over its leader's tid in an exec.
+    Found,
+}
+
+impl Ingested {
+    pub fn may_have_unsampled_waits(&self) -> bool {
+        self.counts.sampled_switches < self.counts.switches
+            || self.seams.prologues.iter().any(Prologue::lacks_a_sample)
+    }
+
+    pub fn add_change(&mut self, change: Change) {
+        self.text_bytes += match &change {
+            Change::Arrived(Arrival { comm: text, .. })
+            | Change::Renamed(_, text)
+            | Change::Title(_, Some(text))
+            | Change::Cgroup(_, text)
+            | Change::Descriptor(.., Descriptor { target: text, .. }) => text.as_bytes().len(),
+            _ => 0,
+        };
+        self.changes.push(change);
+    }
+
+    #[inline(always)]
+    pub fn add_slice(&mut self, slice: Slice) {
+        add_slice(slice, &mut self.slices, &mut self.counts, self.keeps_runs);
+    }
+}
+
+#[inline(always)]
+pub fn add_slice(slice: Slice, slices: &mut Slices, counts: &mut EventCounts, keeps_runs: bool) {
+    match slice {
+        Slice::Wait(wait) if wait.start < wait.end => slices.waits.push(wait),
+        Slice::Run(run) if keeps_runs && !run.time.is_empty() => slices.runs.push(run),
+        Slice::Unknown(unknown, missing) => {
+            counts.note_missing(missing);
+            slices.unknown.extend((!unknown.time.is_empty()).then_some(unknown));
+        }
+        Slice::Wait(_) | Slice::Run(_) => {}
+    }
+}

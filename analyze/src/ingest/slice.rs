@@ -1,0 +1,242 @@
+//! The slices that a thread's time is cut into: runs, waits and unknown time.
+
+use bincode::{Decode, Encode};
+use offtrace_format::{Cpu, Nanos, State};
+
+use crate::base::ids::{OutsiderIx, Position, StackIx, TargetIx, ThreadIx};
+use crate::base::interval::Interval;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slice {
+    Run(Run),
+    Wait(Wait),
+    Unknown(Unknown, Option<Missing>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Run {
+    pub thread: ThreadIx,
+    pub time: Interval,
+    pub cpu: Option<Cpu>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Unknown {
+    pub thread: ThreadIx,
+    pub time: Interval,
+}
+
+/// A switch that must have happened, and that no loss accounts for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Missing {
+    SwitchIn,
+    SwitchOut,
+}
+
+/// One unbroken stretch off the CPU: blocked from `start` to `ready`, then runnable until `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Wait {
+    pub start: Nanos,
+    pub ready: Nanos,
+    pub end: Nanos,
+    pub thread: ThreadIx,
+    pub cause: Cause,
+    /// The state that it began in.
+    pub state: State,
+    pub stack: Option<StackIx>,
+    pub object: Option<Object>,
+    /// Where the state, the stack, the object and a preemptor come from.
+    pub evidence: Evidence,
+    /// One switch in so many was sampled.
+    pub period: u16,
+    /// Who woke it, or who preempted it.
+    pub actor: Option<Actor>,
+    pub waker_stack: Option<StackIx>,
+    /// It began earlier than `start`.
+    pub is_cut_at_start: bool,
+    /// It went on after `end`.
+    pub is_cut_at_end: bool,
+}
+
+// A segment holds up to two million of them.
+const _: () = assert!(size_of::<Wait>() <= 64);
+
+impl Wait {
+    #[inline]
+    pub fn length(&self) -> Nanos {
+        self.end - self.start
+    }
+
+    #[inline]
+    pub fn blocked(&self) -> Interval {
+        Interval { start: self.start, end: self.ready }
+    }
+
+    #[inline]
+    pub fn runnable(&self) -> Interval {
+        Interval { start: self.ready, end: self.end }
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.is_cut_at_start || self.is_cut_at_end
+    }
+
+    #[inline]
+    pub fn waker(&self) -> Option<Waker> {
+        let actor = self.actor.filter(|_| self.cause != Cause::Preempted)?;
+        Some(Waker { actor, stack: self.waker_stack })
+    }
+
+    pub fn preemptor(&self) -> Option<Actor> {
+        self.actor.filter(|_| self.cause == Cause::Preempted)
+    }
+
+    #[inline]
+    pub fn kind(&self) -> WaitKind {
+        let Self { cause, state, stack, evidence, .. } = *self;
+        WaitKind { cause, state, stack, is_estimated: evidence == Evidence::Estimated }
+    }
+
+    /// The part that lies inside `window`, if there is any.
+    #[inline]
+    pub fn within(&self, window: Interval) -> Option<Self> {
+        let Interval { start, end } = Interval { start: self.start, end: self.end }.within(window);
+        (start < end).then(|| Self {
+            start,
+            ready: self.ready.max(start).min(end),
+            end,
+            is_cut_at_start: self.is_cut_at_start || self.start < start,
+            is_cut_at_end: self.is_cut_at_end || self.end > end,
+            ..*self
+        })
+    }
+}
+
+/// All that filters, reasons and stack outputs tell waits apart by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WaitKind {
+    pub cause: Cause,
+    pub state: State,
+    pub stack: Option<StackIx>,
+    pub is_estimated: bool,
+}
+
+/// In one step, because it is hashed for every wait.
+impl std::hash::Hash for WaitKind {
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        let stack = self.stack.map_or(0, |stack| stack.get() as u64 + 1);
+        let rest = [self.state.0, self.cause as u8, self.is_estimated.into(), 0];
+        hasher.write_u64(stack << 32 | u64::from(u32::from_le_bytes(rest)));
+    }
+}
+
+/// Why a thread is off its CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub enum Cause {
+    Slept,
+    Preempted,
+    /// It is new, was runnable when it was first seen, or a filter left only this part of a wait.
+    Queued,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Evidence {
+    /// The switch was not sampled.
+    None,
+    Sampled,
+    /// Read from `/proc`, which is only done for waits that last.
+    Probed,
+    /// Taken from a similar wait that was sampled.
+    Estimated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub enum Object {
+    Futex(Address),
+    /// Its target is not known for the time of the wait.
+    Descriptor(u32),
+    Target(TargetIx),
+}
+
+/// In two halves, which need less padding in a wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub struct Address([u32; 2]);
+
+impl Address {
+    #[inline]
+    pub fn new(address: u64) -> Self {
+        Self([(address >> 32) as u32, address as u32])
+    }
+
+    pub fn get(self) -> u64 {
+        u64::from(self.0[0]) << 32 | u64::from(self.0[1])
+    }
+}
+
+/// Who woke or preempted a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub enum Actor {
+    Thread(ThreadIx),
+    /// A thread that was not recorded.
+    Outsider(OutsiderIx),
+    /// A thread outside the recorder's PID namespace.
+    Invisible,
+    HardInterrupt,
+    SoftInterrupt,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Waker {
+    pub actor: Actor,
+    pub stack: Option<StackIx>,
+}
+
+/// Tables of slices, none of them empty in time. The waits are in the order of their ends.
+#[derive(Clone, Debug, Default, Encode, Decode)]
+pub struct Slices {
+    pub waits: Vec<Wait>,
+    pub unknown: Vec<Unknown>,
+    /// Most views do without, and leave it empty.
+    pub runs: Vec<Run>,
+}
+
+/// What the numbers within one segment stand for in the model.
+#[derive(Debug, Default, Encode, Decode)]
+pub struct IdMap {
+    pub threads: Vec<ThreadIx>,
+    pub outsiders: Vec<Actor>,
+    pub stacks: Vec<StackIx>,
+}
+
+impl IdMap {
+    #[inline]
+    pub fn thread(&self, thread: ThreadIx) -> ThreadIx {
+        self.threads[thread.get()]
+    }
+
+    #[inline]
+    pub fn stack(&self, stack: Option<StackIx>) -> Option<StackIx> {
+        self.stacks.get(stack?.get()).copied()
+    }
+
+    #[inline]
+    pub fn actor(&self, actor: Actor) -> Actor {
+        match actor {
+            Actor::Thread(thread) => Actor::Thread(self.thread(thread)),
+            Actor::Outsider(outsider) => self.outsiders[outsider.get()],
+            _ => actor,
+        }
+    }
+
+    #[inline]
+    pub fn wait(&self, wait: &Wait) -> Wait {
+        Wait {
+            thread: self.thread(wait.thread),
+            stack: self.stack(wait.stack),
+            actor: wait.actor.map(|actor| self.actor(actor)),
+            waker_stack: self.stack(wait.waker_stack),
+            ..*wait
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Every recording, process and thread, each with one identity and one name.
+
+use std::collections::BTreeSet;
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use offtrace_format::{Header, Nanos, Pid, Text, Tid};
+
+use crate::base::ids::{List, OutsiderIx, Position, ProcessIx, RecordingIx, TargetIx, ThreadIx};
+use crate::base::interval::Interval;
+use crate::ingest::slice::Actor;
+
+#[derive(Default)]
+pub struct Catalog {
+    pub recordings: List<RecordingIx, Recording>,
+    pub processes: List<ProcessIx, Process>,
+    pub threads: List<ThreadIx, Thread>,
+    outsiders: IndexSet<Outsider>,
+    /// The files, pipes and sockets that descriptors referred to.
+    targets: IndexSet<Text>,
+    /// The bytes of all names above.
+    pub text_bytes: usize,
+}
+
+pub struct Recording {
+    /// That of its first segment.
+    pub header: Header,
+    pub end: Nanos,
+    /// What the time filters come to on this recording's clock.
+    pub window: Interval,
+}
+
+impl Recording {
+    /// The part of it that is analyzed.
+    pub fn analyzed(&self) -> Interval {
+        Interval { start: self.header.start, end: self.end }.within(self.window)
+    }
+
+    pub fn since_start(&self, time: Nanos) -> Nanos {
+        time - self.header.start
+    }
+
+    pub fn unix_time(&self, time: Nanos) -> Nanos {
+        self.header.start_unix + self.since_start(time)
+    }
+
+    pub fn has(&self, option: &str) -> bool {
+        self.header.option(option).is_some_and(|value| value.as_bytes() != b"no")
+    }
+}
+
+pub struct Process {
+    pub recording: RecordingIx,
+    pub pid: Pid,
+    pub parent_pid: Option<Pid>,
+    /// The thread whose name is the process's.
+    pub leader: ThreadIx,
+    /// Shared with the children that inherit it.
+    pub title: Option<Arc<Text>>,
+    pub cgroup: Option<Arc<Text>>,
+    pub life: Interval,
+    pub was_forked: bool,
+    pub has_exited: bool,
+    pub(super) live_threads: u32,
+}
+
+pub struct Thread {
+    pub process: ProcessIx,
+    pub tid: Tid,
+    /// Its last name.
+    pub comm: Text,
+    /// Its time in the recording, clipped to the time filters.
+    pub observed: Interval,
+    pub parts: Parts,
+    pub sleeps: Sleeps,
+}
+
+/// Blocked waits that came to an end, and how many of them had a recorded wake-up.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sleeps {
+    pub ended: u64,
+    pub woken: u64,
+}
+
+impl AddAssign for Sleeps {
+    fn add_assign(&mut self, other: Self) {
+        self.ended += other.ended;
+        self.woken += other.woken;
+    }
+}
+
+/// The four parts of observed time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Parts {
+    pub on_cpu: Nanos,
+    pub blocked: Nanos,
+    pub runnable: Nanos,
+    pub unknown: Nanos,
+}
+
+impl Parts {
+    pub fn off_cpu(&self) -> Nanos {
+        self.blocked + self.runnable
+    }
+
+    pub fn total(&self) -> Nanos {
+        self.on_cpu + self.off_cpu() + self.unknown
+    }
+}
+
+impl AddAssign for Parts {
+    fn add_assign(&mut self, other: Self) {
+        self.on_cpu += other.on_cpu;
+        self.blocked += other.blocked;
+        self.runnable += other.runnable;
+        self.unknown += other.unknown;
+    }
+}
+
+/// A thread that was not recorded, but woke or preempted one that was.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Outsider {
+    pub recording: RecordingIx,
+    pub tid: Tid,
+    pub comm: Text,
+}
+
+impl Catalog {
+    pub fn process_of(&self, thread: ThreadIx) -> &Process {
+        &self.processes[self.threads[thread].process]
+    }
+
+    pub fn recording_of(&self, thread: ThreadIx) -> &Recording {
+        &self.recordings[self.process_of(thread).recording]
+    }
+
+    pub fn host_of(&self, thread: ThreadIx) -> &Text {
+        &self.recording_of(thread).header.host
+    }
+
+    pub fn process_name(&self, process: &Process) -> &Text {
+        &self.threads[process.leader].comm
+    }
+
+    /// A process that ended before its command line was read still has its name.
+    pub fn title_or_name<'a>(&'a self, process: &'a Process) -> &'a Text {
+        process.title.as_deref().unwrap_or(self.process_name(process))
+    }
+
+    pub fn hosts(&self) -> BTreeSet<&Text> {
+        self.recordings.values().map(|recording| &recording.header.host).collect()
+    }
+
+    pub fn has_many_hosts(&self) -> bool {
+        self.hosts().len() > 1
+    }
+
+    pub fn any_recording_has(&self, option: &str) -> bool {
+        self.recordings.values().any(|recording| recording.has(option))
+    }
+
+    /// The analyzed time of all recordings, summed.
+    pub fn duration(&self) -> Nanos {
+        self.recordings.values().map(|recording| recording.analyzed().length()).sum()
+    }
+
+    pub fn tid_of(&self, actor: Actor) -> Option<Tid> {
+        match actor {
+            Actor::Thread(at) => Some(self.threads[at].tid),
+            Actor::Outsider(at) => Some(self.outsider(at).tid),
+            _ => None,
+        }
+    }
+
+    pub fn outsider(&self, at: OutsiderIx) -> &Outsider {
+        &self.outsiders[at.get()]
+    }
+
+    pub fn outsiders(&self) -> impl Iterator<Item = &Outsider> {
+        self.outsiders.iter()
+    }
+
+    pub(super) fn add_outsider(&mut self, outsider: Outsider) -> OutsiderIx {
+        let bytes = size_of::<Outsider>() + outsider.comm.as_bytes().len();
+        let (position, is_new) = self.outsiders.insert_full(outsider);
+        self.text_bytes += if is_new { bytes } else { 0 };
+        OutsiderIx::new(position)
+    }
+
+    pub fn target(&self, at: TargetIx) -> &Text {
+        &self.targets[at.get()]
+    }
+
+    pub(super) fn add_target(&mut self, target: Text) -> TargetIx {
+        let bytes = size_of::<Text>() + target.as_bytes().len();
+        let (position, is_new) = self.targets.insert_full(target);
+        self.text_bytes += if is_new { bytes } else { 0 };
+        TargetIx::new(position)
+    }
+}

@@ -1,0 +1,251 @@
+//! Gives a stack to each wait that was not sampled, once for all views.
+//!
+//! It takes the state, stack and object of the nearest sampled wait of its class, within its
+//! segment. Nearness keeps a program's phases apart, and each sample so stands for the waits that
+//! it was taken in place of. No time changes by this.
+
+use offtrace_format::Nanos;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::base::ids::{StackIx, ThreadIx};
+use crate::ingest::slice::{Cause, Evidence, IdMap, Wait};
+
+/// From 34 ms on, whether `/proc` was read in time no longer depends on a wait's length. Below
+/// that, the waits that were read are the longer ones, and say nothing about the rest.
+const FIRST_FAIRLY_PROBED_POWER: u8 = 25;
+
+/// Waits that may stand for each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Class {
+    thread: ThreadIx,
+    cause: Cause,
+    /// The power of two of their length.
+    power: u8,
+}
+
+impl Class {
+    /// Only a wait of which both switches were seen has a known length.
+    #[inline]
+    fn of(wait: &Wait) -> Option<Self> {
+        let power = (wait.length().0 | 1).ilog2() as u8;
+        (!wait.is_cut()).then_some(Self { thread: wait.thread, cause: wait.cause, power })
+    }
+}
+
+/// How much unsampled time the samples of one stack and class stand for.
+#[derive(Clone, Copy, Default)]
+struct Coverage {
+    stands_for: Nanos,
+    /// What of that turned up in `/proc` after all.
+    probed: Nanos,
+}
+
+impl Coverage {
+    fn unseen(self) -> Nanos {
+        self.stands_for - self.probed
+    }
+}
+
+#[derive(Default)]
+struct Samples {
+    /// Positions among the waits, in time order.
+    waits: Vec<u32>,
+    coverage: FxHashMap<Option<StackIx>, Coverage>,
+    /// The time of the class's unsampled waits.
+    needed: Nanos,
+}
+
+/// The first donor of each class, for the waits that end just after the segment's start.
+#[derive(Default)]
+pub struct EarlyDonors(Vec<(Class, Wait)>);
+
+impl EarlyDonors {
+    /// `waits` are in the model's terms, and the donors in those of their segment.
+    pub fn lend(&self, ids: &IdMap, waits: &mut [Wait]) {
+        let translate = |(class, donor): &(Class, Wait)| {
+            (Class { thread: ids.thread(class.thread), ..*class }, ids.wait(donor))
+        };
+        let donors: FxHashMap<Class, Wait> = self.0.iter().map(translate).collect();
+        for wait in waits.iter_mut().filter(|wait| wait.evidence == Evidence::None) {
+            if let Some(donor) = Class::of(wait).and_then(|class| donors.get(&class)) {
+                lend(donor, wait);
+            }
+        }
+    }
+}
+
+/// `also_for` are threads whose first wait in the segment may need a donor too.
+pub fn estimate(waits: &mut [Wait], also_for: impl Iterator<Item = ThreadIx>) -> EarlyDonors {
+    let is_unsampled = |wait: &Wait| wait.evidence == Evidence::None && wait.cause != Cause::Queued;
+    let mut classes = FxHashMap::<Class, Samples>::default();
+    for wait in waits.iter().filter(|wait| is_unsampled(wait)) {
+        if let Some(class) = Class::of(wait) {
+            classes.entry(class).or_default().needed += wait.length();
+        }
+    }
+    let threads: FxHashSet<ThreadIx> = classes.keys().map(|of| of.thread).chain(also_for).collect();
+    if threads.is_empty() {
+        return EarlyDonors::default();
+    }
+    for (position, wait) in (0..).zip(&*waits) {
+        if let Some(class) = wait.stack.and_then(|_| Class::of(wait))
+            && threads.contains(&wait.thread)
+        {
+            classes.entry(class).or_default().add(position, wait, class);
+        }
+    }
+
+    let choose = |(&class, samples): (&Class, &Samples)| {
+        let longer = classes.get(&Class { power: class.power + 1, ..class });
+        (class, (samples.donors(longer, waits), 0))
+    };
+    let mut donors: FxHashMap<Class, (Vec<u32>, usize)> = classes.iter().map(choose).collect();
+    for position in 0..waits.len() {
+        let wait = &waits[position];
+        let class = is_unsampled(wait).then(|| Class::of(wait)).flatten();
+        let Some((donors, nearest)) = class.and_then(|class| donors.get_mut(&class)) else {
+            continue;
+        };
+        let distance = |donor: u32| waits[donor as usize].start.0.abs_diff(wait.start.0);
+        while donors
+            .get(*nearest + 1)
+            .is_some_and(|&next| distance(next) <= distance(donors[*nearest]))
+        {
+            *nearest += 1;
+        }
+        if let Some(donor) = donors.get(*nearest).map(|&donor| waits[donor as usize]) {
+            lend(&donor, &mut waits[position]);
+        }
+    }
+    let first = |(class, (donors, _)): (Class, (Vec<u32>, usize))| {
+        Some((class, waits[*donors.first()? as usize]))
+    };
+    EarlyDonors(donors.into_iter().filter_map(first).collect())
+}
+
+impl Samples {
+    fn add(&mut self, position: u32, wait: &Wait, class: Class) {
+        let is_probed = wait.evidence == Evidence::Probed;
+        let coverage = self.coverage.entry(wait.stack).or_default();
+        coverage.stands_for +=
+            Nanos(wait.length().0.saturating_mul(wait.period.saturating_sub(1).into()));
+        if is_probed {
+            coverage.probed += wait.length();
+        }
+        if !is_probed || class.power >= FIRST_FAIRLY_PROBED_POWER {
+            self.waits.push(position);
+        }
+    }
+
+    fn stands_for_others(&self, wait: &Wait) -> bool {
+        wait.period > 1 && self.coverage[&wait.stack].unseen() > Nanos::ZERO
+    }
+
+    fn donors(&self, longer: Option<&Self>, waits: &[Wait]) -> Vec<u32> {
+        let wait = |position: &u32| &waits[*position as usize];
+        let mut donors = self.waits.clone();
+        donors.retain(|position| self.stands_for_others(wait(position)));
+        // Being sampled makes a wait a little longer. Where most waits lie just under a class's
+        // end, their samples land in the next, and the few that stay would decide alone.
+        let covered: Nanos = self.coverage.values().map(|coverage| coverage.unseen()).sum();
+        if let Some(longer) = longer.filter(|_| covered + covered < self.needed) {
+            let stacks: FxHashSet<_> = self.waits.iter().map(|own| wait(own).stack).collect();
+            let has_slid = |position: &&u32| {
+                longer.stands_for_others(wait(position)) && stacks.contains(&wait(position).stack)
+            };
+            donors.extend(longer.waits.iter().filter(has_slid));
+            donors.sort_unstable();
+        }
+        // A sample taken while every switch was sampled stands for no other. Only where samples
+        // were lost, and none was rate-limited, are those all there is to go by.
+        if donors.is_empty() { self.waits.clone() } else { donors }
+    }
+}
+
+fn lend(donor: &Wait, wait: &mut Wait) {
+    (wait.state, wait.stack, wait.object) = (donor.state, donor.stack, donor.object);
+    wait.actor = donor.preemptor().or(wait.actor);
+    wait.evidence = Evidence::Estimated;
+}
+
+#[cfg(test)]
+mod tests {
+    use offtrace_format::State;
+
+    use super::*;
+    use crate::base::ids::Position;
+
+    /// Each wait is its length, and its stack and period if it was sampled. Period 0 is a probe.
+    /// The result has each wait's stack, or `-`.
+    fn stacks(given: &[(u64, Option<(usize, u16)>)]) -> String {
+        let wait = |(turn, &(length, sample)): (u64, &(u64, Option<(usize, u16)>))| {
+            let (start, end) = (Nanos(turn << 30), Nanos((turn << 30) + length));
+            Wait {
+                start,
+                ready: end,
+                end,
+                thread: ThreadIx::new(0),
+                cause: Cause::Slept,
+                state: State::SLEEPING,
+                stack: sample.map(|(stack, _)| StackIx::new(stack)),
+                object: None,
+                evidence: match sample {
+                    None => Evidence::None,
+                    Some((_, 0)) => Evidence::Probed,
+                    Some(_) => Evidence::Sampled,
+                },
+                period: sample.map_or(1, |(_, period)| period.max(1)),
+                actor: None,
+                waker_stack: None,
+                is_cut_at_start: false,
+                is_cut_at_end: false,
+            }
+        };
+        let mut waits: Vec<Wait> = (0..).zip(given).map(wait).collect();
+        estimate(&mut waits, std::iter::empty());
+        for (wait, (_, sample)) in waits.iter().zip(given) {
+            assert_eq!(
+                wait.evidence == Evidence::Estimated,
+                wait.stack.is_some() && sample.is_none()
+            );
+        }
+        waits.iter().map(|wait| wait.stack.map_or("-".into(), |of| of.get().to_string())).collect()
+    }
+
+    #[test]
+    fn a_wait_borrows_only_from_its_own_length() {
+        assert_eq!(stacks(&[(100, Some((0, 5))), (101, None), (5000, None)]), "00-");
+    }
+
+    #[test]
+    fn the_phases_of_a_program_stay_apart() {
+        let phase = |stack| [(100, None), (100, Some((stack, 3))), (100, None)];
+        assert_eq!(stacks(&[phase(0), phase(0), phase(1)].concat()), "000000111");
+    }
+
+    #[test]
+    fn a_probe_lends_only_where_every_length_had_the_same_chance() {
+        const MS: u64 = 1_000_000;
+        assert_eq!(stacks(&[(32 * MS, Some((0, 0))), (18 * MS, None)]), "0-");
+        assert_eq!(stacks(&[(60 * MS, Some((0, 0))), (40 * MS, None)]), "00");
+    }
+
+    #[test]
+    fn a_sample_does_not_stand_for_waits_that_were_probed() {
+        let waits = [(70, Some((1, 2))), (120, Some((0, 0))), (120, Some((0, 2))), (70, None)];
+        assert_eq!(stacks(&waits), "1001");
+    }
+
+    #[test]
+    fn a_class_whose_samples_slid_into_the_next_borrows_from_those() {
+        let stayed = [(100, Some((0, 2))), (100, Some((1, 2)))];
+        let slid = |stack| [(100, None), (130, Some((stack, 2))), (100, None)];
+        // A stack that was never seen in the class still gets nothing of it.
+        assert_eq!(stacks(&[&stayed[..], &slid(1), &slid(0), &slid(2)].concat()), "01111000020");
+    }
+
+    #[test]
+    fn a_sample_from_before_the_rate_limit_lends_nothing() {
+        assert_eq!(stacks(&[(100, None), (100, Some((0, 1))), (100, Some((1, 4)))]), "101");
+    }
+}

@@ -1,0 +1,228 @@
+//! The model, and how its segments are loaded again.
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::{Mutex, PoisonError};
+
+use offtrace_format::Nanos;
+use rustc_hash::FxHashMap;
+
+use super::catalog::Catalog;
+use super::descriptors::{Descriptors, Reading};
+use super::dictionary::Dictionary;
+use super::estimate::estimate;
+use super::segment::{self, Segment};
+use super::totals::Totals;
+use crate::base::error::Error;
+use crate::base::ids::{RecordingIx, ThreadIx};
+use crate::base::interval::Interval;
+use crate::base::parallel;
+use crate::base::progress::Progress;
+use crate::base::spool::Spool;
+use crate::ingest::counts::EventCounts;
+use crate::ingest::read::{self, ingest};
+use crate::ingest::slice::{Cause, IdMap, Slices, Wait, Waker};
+use crate::source::file::FileFlaws;
+use crate::source::index::SegmentEntry;
+use crate::source::plan::Purpose;
+use crate::source::window::Window;
+
+/// What a model is built for. Beyond this it does not depend on the filters.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub window: Window,
+    /// The lengths of the waits that the totals hold.
+    pub lengths: RangeInclusive<Nanos>,
+    pub estimates: bool,
+    /// Read past the window's end, to learn who woke the waits that cross it.
+    pub wants_late_wakers: bool,
+    pub wants_runs: bool,
+}
+
+pub struct Model {
+    pub scope: Scope,
+    pub catalog: Catalog,
+    pub dictionary: Dictionary,
+    pub totals: Totals,
+    pub counts: EventCounts,
+    pub flaws: FileFlaws,
+    pub(super) segments: SegmentStore,
+}
+
+#[derive(Default)]
+pub(super) struct SegmentStore {
+    /// In the order of their recordings, and of time.
+    pub stored: Vec<StoredSegment>,
+    /// What the first reading learned about each, which grows with the trace's length.
+    pub spool: Spool,
+    pub late_wakers: FxHashMap<ThreadIx, Waker>,
+    pub workers: Workers,
+    pub progress: Progress,
+}
+
+pub(super) struct StoredSegment {
+    pub entry: SegmentEntry,
+    pub recording: RecordingIx,
+    pub purpose: Purpose,
+    pub time: Interval,
+    /// To tell whether a second reading finds the same.
+    pub own_wait_count: usize,
+    /// Its own slices from the first reading, if the input is small. The first scan takes them.
+    pub kept: Mutex<Option<Slices>>,
+    pub ids: Range<u64>,
+    pub stitched: Range<u64>,
+    pub readings: Range<u64>,
+}
+
+/// How segments are read side by side.
+#[derive(Default)]
+pub(super) struct Workers {
+    pub count: usize,
+    pub decode_apart: bool,
+    /// Fresh memory for a table of waits costs as much time as filling it.
+    spare_tables: Mutex<Vec<Vec<Wait>>>,
+}
+
+impl Workers {
+    pub fn new(count: usize, decode_apart: bool) -> Self {
+        Self { count, decode_apart, ..Self::default() }
+    }
+
+    pub fn table(&self) -> Vec<Wait> {
+        self.spare_tables.lock().unwrap_or_else(PoisonError::into_inner).pop().unwrap_or_default()
+    }
+
+    pub fn recycle(&self, mut table: Vec<Wait>) {
+        table.clear();
+        self.spare_tables.lock().unwrap_or_else(PoisonError::into_inner).push(table);
+    }
+}
+
+impl Model {
+    /// No time was lost, and no file is cut or damaged.
+    pub fn is_whole(&self) -> bool {
+        let flaws = ["misplaced_segments", "untraceable_execs"];
+        self.catalog.threads.values().all(|thread| thread.parts.unknown == Nanos::ZERO)
+            && !self.counts.has_loss_in_window
+            && self.counts.gap == Nanos::ZERO
+            && flaws.iter().all(|flaw| self.counts.count_of(flaw) == 0)
+            && self.flaws.are_complete()
+    }
+
+    /// Hands out the segments in time order, while the next ones are being loaded.
+    pub fn scan_forward(
+        &self,
+        mut take: impl FnMut(&Segment) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let store = &self.segments;
+        let jobs = (0..store.stored.len()).map(|position| Ok((position, self.stitched(position)?)));
+        let load = |(position, stitched)| self.load(position, stitched, Slices::default());
+        self.expect_scan();
+        parallel::in_order(jobs, store.workers.count - 1, load, |segment| {
+            take(&segment).map(|()| store.workers.recycle(segment.slices.waits))
+        })
+    }
+
+    /// Runs `work` on the segments in parallel, and takes its results from the last to the first.
+    pub fn scan_backward<Part: Send>(
+        &self,
+        work: impl Fn(&Segment) -> Part + Sync,
+        mut take: impl FnMut(Part),
+    ) -> Result<(), Error> {
+        let (store, mut later) = (&self.segments, Slices::default());
+        let jobs = store.stored.iter().enumerate().rev().map(|(position, stored)| {
+            let (stitched, unfinished) = (self.stitched(position)?, later.clone());
+            later.waits.splice(..0, stitched.waits.iter().copied());
+            later.waits.retain(|wait| wait.start < stored.time.start);
+            later.unknown.extend(&stitched.unknown);
+            later.unknown.retain(|unknown| unknown.time.start < stored.time.start);
+            Ok((position, stitched, unfinished))
+        });
+        let work = |(position, stitched, unfinished)| {
+            let segment = self.load(position, stitched, unfinished)?;
+            let part = work(&segment);
+            store.workers.recycle(segment.slices.waits);
+            Ok(part)
+        };
+        self.expect_scan();
+        parallel::in_order(jobs, store.workers.count, work, |part| {
+            take(part);
+            Ok(())
+        })
+    }
+
+    fn expect_scan(&self) {
+        let bytes = self.segments.stored.iter().map(|stored| size_bytes(&stored.entry));
+        self.segments.progress.expect(bytes.sum());
+    }
+
+    fn stitched(&self, position: usize) -> Result<Slices, Error> {
+        let (store, stored) = (&self.segments, &self.segments.stored[position]);
+        let mut slices: Slices = store.spool.load(&stored.stitched)?;
+        let until = self.catalog.recordings[stored.recording].window.end;
+        let is_unwoken = |wait: &&mut Wait| {
+            let is_cut_here =
+                wait.is_cut_at_end && wait.end == stored.time.end && wait.end >= until;
+            is_cut_here && wait.cause == Cause::Slept && wait.actor.is_none()
+        };
+        for wait in slices.waits.iter_mut().filter(is_unwoken) {
+            if let Some(waker) = store.late_wakers.get(&wait.thread) {
+                (wait.actor, wait.waker_stack) = (Some(waker.actor), waker.stack);
+            }
+        }
+        if !self.scope.wants_runs {
+            slices.runs.clear();
+        }
+        Ok(slices)
+    }
+
+    fn load(
+        &self,
+        position: usize,
+        stitched: Slices,
+        unfinished: Slices,
+    ) -> Result<Segment, Error> {
+        let (store, stored) = (&self.segments, &self.segments.stored[position]);
+        let StoredSegment { recording, time, .. } = *stored;
+        let (ids, window) =
+            (store.spool.load(&stored.ids)?, self.catalog.recordings[recording].window);
+        let kept = stored.kept.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let own = match kept {
+            Some(kept) => kept,
+            None if stored.purpose == Purpose::Window => self.read_again(stored, &ids)?,
+            None => Slices::default(),
+        };
+        store.progress.advance(size_bytes(&stored.entry));
+
+        // The readings around a wait can lie in the segments on both sides.
+        let mut descriptors = Descriptors::default();
+        for near in store.stored.iter().take(position + 2).skip(position.saturating_sub(1)) {
+            let readings: Vec<Reading> = store.spool.load(&near.readings)?;
+            readings.into_iter().for_each(|reading| descriptors.add(reading));
+        }
+        let slices = segment::merge(own, &ids, stitched);
+        Ok(Segment { recording, time, window, slices, unfinished, descriptors })
+    }
+
+    fn read_again(&self, stored: &StoredSegment, ids: &IdMap) -> Result<Slices, Error> {
+        let workers = &self.segments.workers;
+        let options = read::Options {
+            window: self.catalog.recordings[stored.recording].window,
+            purpose: Purpose::Window,
+            keeps_runs: self.scope.wants_runs,
+            decodes_apart: workers.decode_apart,
+        };
+        let mut own = ingest(&stored.entry, options, workers.table())?;
+        let found = (own.time, own.slices.waits.len(), own.thread_count, own.outsiders.len());
+        if found != (stored.time, stored.own_wait_count, ids.threads.len(), ids.outsiders.len()) {
+            return Err(Error::Changed(stored.entry.file.name.clone()));
+        }
+        if self.scope.estimates && own.may_have_unsampled_waits() {
+            estimate(&mut own.slices.waits, std::iter::empty());
+        }
+        Ok(own.slices)
+    }
+}
+
+pub(super) fn size_bytes(entry: &SegmentEntry) -> u64 {
+    entry.extent.bytes.end - entry.extent.bytes.start
+}

@@ -1,0 +1,14 @@
+//! What each view says, as a page that [`render`](super::render) writes in any format.
+
+pub mod diff;
+pub mod dump;
+pub mod histogram;
+pub mod info;
+pub mod longest;
+pub mod processes;
+pub mod report;
+pub mod stacks;
+pub mod summary;
+pub mod threads;
+pub mod top;
+pub mod why;

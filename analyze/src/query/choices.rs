@@ -1,0 +1,103 @@
+//! The choices that views offer.
+
+use std::path::PathBuf;
+
+/// What a stack weighs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Weight {
+    /// Time blocked or runnable
+    #[default]
+    OffCpu,
+    /// Time running; it has stacks if recorded with --on-cpu
+    OnCpu,
+    /// Both, which is all observed time
+    Wall,
+    /// The number of waits
+    Count,
+}
+
+impl Weight {
+    /// For an output that has times whatever is asked.
+    pub(crate) fn of_time(self) -> Self {
+        if self == Self::Count { Self::OffCpu } else { self }
+    }
+
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            Self::OffCpu => "off-CPU time",
+            Self::OnCpu => "on-CPU time",
+            Self::Wall => "wall-clock time",
+            Self::Count => "waits",
+        }
+    }
+}
+
+/// What `top` sums time by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum By {
+    /// The thread's name and its whole stack
+    #[default]
+    Stack,
+    /// Each function, with the time of those that it calls
+    Function,
+    /// Each thread
+    Thread,
+    /// Each process
+    Process,
+    /// The reason: lock, disk, network and so on
+    Reason,
+    /// The futex, file, pipe or socket that was waited on
+    Object,
+    /// The thread or interrupt that ended the wait
+    Waker,
+    /// The thread that took the CPU away
+    Preemptor,
+    /// Each host
+    Host,
+}
+
+impl By {
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            Self::Stack => "stack",
+            Self::Function => "function",
+            Self::Thread => "thread",
+            Self::Process => "process",
+            Self::Reason => "reason",
+            Self::Object => "object",
+            Self::Waker => "waker",
+            Self::Preemptor => "preemptor",
+            Self::Host => "host",
+        }
+    }
+}
+
+/// A format that another program reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Export {
+    /// PerfView's stack files, one or two for each process name, in this folder. The files' names
+    /// are the result.
+    Perfview(PathBuf),
+    /// A gzipped profile for pprof, of this weight.
+    Pprof(Weight),
+    /// A timeline for ui.perfetto.dev.
+    Perfetto,
+    /// One row for each wait.
+    Parquet,
+}
+
+/// How a table is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Format {
+    /// Aligned text, in human units
+    #[default]
+    Table,
+    /// JSON, in nanoseconds
+    Json,
+    /// CSV with a header line, in nanoseconds
+    Csv,
+}

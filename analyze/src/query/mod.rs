@@ -1,0 +1,8 @@
+//! What is asked: the public types that every stage reads.
+
+pub mod choices;
+pub mod diff;
+pub mod options;
+pub mod pattern;
+pub mod reason;
+pub mod wall_clock;

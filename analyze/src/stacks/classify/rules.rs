@@ -1,0 +1,175 @@
+//! The one table that gives a blocked wait its reason. The first rule that matches wins.
+//!
+//! Each pattern is a regular expression for a whole function name. `A > B` means that A calls B
+//! directly, and ` <leaf>` that only the scheduler follows. Kernels differ in their names and in
+//! what they inline, so most rules list the system call as well as the function that sleeps.
+
+use super::reasons::{Interrupt, ReasonIx as R};
+
+pub struct Rule {
+    pub reason: R,
+    /// One of these must be among the kernel frames, unless the list is empty.
+    pub kernel: &'static [&'static str],
+    /// One of these must be among the user frames, unless the list is empty.
+    pub user: &'static [&'static str],
+}
+
+const fn kernel(reason: R, kernel: &'static [&'static str]) -> Rule {
+    Rule { reason, kernel, user: &[] }
+}
+
+const fn both(reason: R, kernel: &'static [&'static str], user: &'static [&'static str]) -> Rule {
+    Rule { reason, kernel, user }
+}
+
+/// Stands for kernel frames that are missing or have no names, as without `CAP_SYSLOG`.
+pub const NAMELESS: &str = "[kernel]";
+
+const FUTEX: &[&str] = &["do_futex", r"_*futex_wait\w*", r"futex_lock_pi\w*", r"\w+_sys_futex\w*"];
+const FUTEX_OR_NAMELESS: &[&str] = &[r"\w*futex\w*", r"\[kernel\]"];
+/// The calls that a program's own waiting is built on.
+const VOLUNTARY: &[&str] = &[
+    r"\w*futex\w*",
+    "ep_poll|do_epoll_p?wait|do_sys_poll|do_select|core_sys_select",
+    r"\w+_sys_(epoll_p?wait2?|p?poll|p?select6?|rt_sigtimedwait|pause|semtimedop)",
+    r"do_nanosleep|hrtimer_nanosleep|do_sigtimedwait|\w*do_semtimedop",
+    r"\[kernel\]",
+];
+
+#[rustfmt::skip]
+pub const RULES: &[Rule] = &[
+    kernel(R::STOPPED, &["do_signal_stop|ptrace_stop|do_freezer_trap|__refrigerator"]),
+
+    // Kernel threads between jobs.
+    kernel(R::IDLE, &[
+        "(worker_thread|rescuer_thread|kthread_worker_fn|kthreadd|kthread|__kthread_parkme) <leaf>",
+        r"(smpboot_thread_fn|irq_thread|irq_wait_for_interrupt|io_wq_worker|vhost_\w+) <leaf>",
+        r"(rcu_gp_\w+|rcu_nocb_\w+|nocb_\w+_wait|rcu_tasks_\w+|rcu_boost_kthread) <leaf>",
+        "(kswapd|kswapd_try_to_sleep|kcompactd|khugepaged|khugepaged_wait_work|ksm_scan_thread) <leaf>",
+        "(kjournald2|xfsaild|md_thread|scsi_error_handler|cleaner_kthread|transaction_kthread) <leaf>",
+        r"(kauditd_thread|oom_reaper|watchdog|devtmpfs\w+|hwrng_fillfn|psi_\w+_worker) <leaf>",
+    ]),
+
+    // A fault or an allocation can strike anywhere, so it outranks what the program meant to do.
+    kernel(R::MEMORY, &[
+        r"try_to_free_\w*pages|__alloc_pages_direct_\w+|shrink_node|reclaim_throttle|compact_zone",
+        r"_*mem_cgroup_handle_over_high|mem_cgroup_oom\w*|out_of_memory|throttle_direct_reclaim",
+        r"do_swap_page|swapin_readahead|swap_read\w+|mempool_alloc\w*",
+    ]),
+    kernel(R::PAGE_FAULT, &[
+        r"(asm_)?exc_page_fault|_*(async_|do_)?page_fault|do_user_addr_fault|do_mem_abort",
+        "_*handle_mm_fault|filemap_fault|handle_userfault",
+    ]),
+
+    // PostgreSQL waits for all of these in epoll, or in a semaphore.
+    both(R::LOCK, VOLUNTARY, &["ProcSleep|LWLockAcquire(OrWait)?|LWLockWaitForVar|perform_spin_delay"]),
+    both(R::IDLE, VOLUNTARY, &[
+        "PostgresMain > (ReadCommand > )?(SocketBackend > )?pq_getbyte",
+        "(Checkpointer|BackgroundWriter|WalWriter|ApplyLauncher|WalSummarizer)Main > WaitLatch",
+        r"(AutoVacLauncherMain|PgArchiverMain|pgarch_MainLoop|IoWorkerMain) > WaitLatch",
+        r"StartAutoVacLauncher > postgres\+\w+ > WaitLatch",
+        r"PostmasterMain > (\S+ > )?(_*select|WaitEventSetWait)",
+        "SysLoggerMain > WaitEventSetWait",
+    ]),
+    both(R::NETWORK, VOLUNTARY, &["secure_(read|write)|SyncRepWaitForLSN"]),
+
+    // Pools and housekeeping threads with nothing to do.
+    both(R::IDLE, VOLUNTARY, &[
+        // Go
+        r"runtime\.(stopm|sysmon|templateThread|signal_recv)(\.abi0)?",
+        // The JVM
+        r".*ThreadPoolExecutor\.getTask.*|.*ForkJoinPool\.awaitWork.*|.*ReferenceQueue\.remove.*",
+        "CompileQueue::get|VMThread::wait_for_operation|WatcherThread::sleep|os::signal_wait",
+        r"JVM_WaitForReferencePendingList|signal_thread_entry|G1ServiceThread::\w*(wait|sleep)\w*",
+        r"\w+Thread::\w+_thread_entry > Monitor::wait\w*|G1ConcurrentMarkThread::wait_for_next_cycle",
+        r"(WorkerThread::run|GangWorker::loop|G1ConcurrentRefineThread::run_service) > \w*Semaphore::wait",
+        r"G1ConcurrentMarkThread::run_service > Monitor::wait\w*|NMethodSweeper::sweeper_loop",
+        // .NET
+        r".*LowLevelLifoSemaphore::Wait.*|FinalizerThread::WaitForFinalizerEvent",
+        // Node.js and libuv
+        r"worker > uv_cond_wait|.*PlatformWorkerThread > (.*BlockingPop > )?uv_cond_wait",
+        r"node::.*DelayedTaskScheduler::.*|node::inspector::.*StartIoThreadMain",
+        // Rust
+        r"tokio::runtime::scheduler::multi_thread::park::\w+::park_condvar",
+        r"tokio::runtime::blocking::pool::Inner::run > .*Condvar::wait_timeout",
+        r"rayon_core::sleep::Sleep::sleep",
+        // Python
+        r"py::_worker:.*/concurrent/futures/thread\.py > ([^p].* > )*_queue_SimpleQueue_get.*",
+        // Redis, MySQL, jemalloc
+        r"aeMain > (\S+ > ){0,2}_*epoll_p?wait|bioProcessBackgroundJobs > _*pthread_cond_wait",
+        r"\w+::block_until_new_connection|background_thread_sleep",
+        r"libjemalloc\.so[.\d]*\+0x\w+ > _*pthread_cond_\w*wait",
+    ]),
+
+    both(R::IDLE, &[r"\w*accept\w*"], &["AttachListener::dequeue"]),
+
+    // Python builds its events, queues and joins from locks.
+    both(R::CONDITION, FUTEX_OR_NAMELESS, &[
+        r"py::(Condition\.wait|Thread\.(join|_wait_for_tstate_lock)):.* > (([^p]|p[^y]).* > )*_*(new_)?sem_\w*wait\w*",
+    ]),
+    both(R::LOCK, FUTEX_OR_NAMELESS, &[
+        r"_*(GI_+)?lll_lock_wait\w*|_*pthread_(mutex|rwlock)_\w*lock\w*|__pthread_mutex_cond_lock",
+        r".*(Mutex|RwLock|RawMutex|RawRwLock)(<.*>)?::(lock|read|write)\w*",
+        r".*mutex(<.*>)?::lock\w*|absl::.*Mutex::.*Lock.*|.*SpinLock::SlowLock",
+        r"runtime\.lock2|ObjectMonitor::(enter|EnterI)|.*AwareLock::Enter\w*",
+        r".*(ReentrantLock|ReadLock|WriteLock)\.lock.*|take_gil|PyEval_RestoreThread > _*pthread_cond_\w+",
+        r"lock_PyThread_acquire_lock|PyThread_acquire_lock\w* > _*sem_wait",
+    ]),
+    both(R::SLEEP, FUTEX_OR_NAMELESS, &[r"JVM_Sleep\w*|.*Thread::Sleep\w*"]),
+    both(R::CONDITION, FUTEX_OR_NAMELESS, &[
+        r"_*pthread_(cond_\w*wait\w*|barrier_wait|\w*join\w*)|_*(new_)?sem_\w*wait\w*",
+        r".*(Condvar|condition_variable|Parker)::(wait|park)\w*",
+    ]),
+    // A lock of the program's own making: its name is all that there is to go by.
+    both(R::LOCK, FUTEX, &[r"(.*[^a-zA-Z])?(lock|mutex)([^a-z].*)?( > .*)? <leaf>", r".*(Lock|Mutex)([^a-z].*)?( > .*)? <leaf>"]),
+    kernel(R::LOCK, &[r"futex_lock_pi\w*"]),
+    kernel(R::CONDITION, FUTEX),
+
+    kernel(R::LOCK, &[
+        r"\w+_sys_flock|locks_lock_inode_wait|flock_lock_inode_wait|fcntl_setlk\w*|do_lock_file_wait",
+        r"\w*do_semtimedop|\w+_sys_sem(timed)?op",
+    ]),
+    kernel(R::DISK, &[
+        r"vfs_fsync\w*|do_fsync|ksys_sync\w*|sync_filesystem|sync_inodes_sb",
+        r"\w+_sys_(fsync|fdatasync|sync|syncfs|msync|sync_file_range|io_p?getevents)",
+        r"\w*io_schedule\w*|\w*wait_for_completion_io\w*|bit_wait_io|submit_bio\w*|blk_\w+|rq_qos_wait",
+        r"folio_wait_\w+|wait_on_page_\w+|__(folio_lock|lock_page)\w*|__(wait_on|lock)_buffer",
+        r"balance_dirty_pages\w*|wb_wait_for_completion|\w*iomap_dio_\w+|jbd2_\w+|xlog_\w+",
+        r"wait_transaction_locked|btrfs_(commit_transaction|sync_\w+)|txg_wait_\w+|zil_commit\w*",
+    ]),
+    kernel(R::NETWORK, &[
+        r"sk_wait_data|sk_stream_wait_\w+|__skb_wait_for_more_packets|sock_alloc_send_pskb",
+        r"(tcp|udpv?6?|inet6?|unix|netlink|packet|vsock)_\w*(recvmsg|sendmsg|accept|connect|wait)\w*",
+        r"unix_stream_\w+|sock_(recvmsg|sendmsg|read_iter|write_iter)|rpc_wait_bit_killable",
+        r"\w*_sys_(accept4?|connect|recv\w+|send(to|m+sg))",
+    ]),
+    kernel(R::PIPE, &[r"(anon_|fifo_)?pipe_(read|write|wait\w*)|fifo_open|wait_for_partner"]),
+    kernel(R::LOCK, &[
+        r"_*mutex_lock\w*|rt_mutex_\w+|rwsem_down_\w+|_*down_(read|write)\w*|percpu_rwsem_wait",
+    ]),
+    kernel(R::POLL, &[
+        "ep_poll|do_epoll_p?wait|do_sys_poll|do_select|core_sys_select|io_cqring_wait",
+        r"\w+_sys_(epoll_p?wait2?|p?poll|p?select6?|io_uring_enter)",
+    ]),
+    kernel(R::SLEEP, &[r"do_nanosleep|hrtimer_nanosleep\w*|\w+_sys_\w*nanosleep|timerfd_read\w*|msleep\w*"]),
+    kernel(R::CHILD, &[
+        r"_*do_wait|kernel_wait4|kernel_waitid|\w+_sys_wait(4|id)|wait_for_vfork_done",
+        r"(kernel_clone|_do_fork) > _*wait_for_\w+",
+    ]),
+    kernel(R::CONDITION, &[r"eventfd_read|\w*do_sigtimedwait|\w*sigsuspend|\w+_sys_pause|signalfd_\w+|do_msgrcv"]),
+
+    // Without kernel names, the C library's wrappers tell the most.
+    both(R::POLL, &[r"\[kernel\]"], &["_*(epoll_p?wait2?|p?poll|p?select) <leaf>"]),
+    both(R::SLEEP, &[r"\[kernel\]"], &["_*(clock_)?nanosleep"]),
+    both(R::DISK, &[r"\[kernel\]"], &["_*(fsync|fdatasync|msync|syncfs)"]),
+    both(R::NETWORK, &[r"\[kernel\]"], &["_*(accept4?|connect|recv(from|msg)?|send(to|msg)?) <leaf>"]),
+    both(R::CHILD, &[r"\[kernel\]"], &["_*(wait4|waitpid|waitid)"]),
+];
+
+/// What an interrupt was for, by the stack of its wake-up.
+#[rustfmt::skip]
+pub const INTERRUPTS: &[(Interrupt, &[&str])] = &[
+    (Interrupt::Disk, &[r"blk_\w+|bio_endio|nvme_\w+|scsi_\w+|virtblk_\w+"]),
+    (Interrupt::Network, &[r"net_rx_action|_*napi_\w+|tcp_\w+|sock_def_\w+"]),
+    (Interrupt::Timer, &[r"hrtimer_wakeup|process_timeout|posix_timer_fn|it_real_fn|timerfd_tmrproc"]),
+];

@@ -1,0 +1,10 @@
+//! Names frames, from the trace's own symbols and from debug files.
+
+pub mod debug_file;
+mod debuginfod;
+mod demangle;
+mod finder;
+pub mod functions;
+pub mod labels;
+pub mod symbolizer;
+mod trim;
