@@ -1,10 +1,12 @@
 //! How fast `analyze` is, and how it grows.
 
-use offtrace_tests::generate::{Detail, generate};
+use offtrace_tests::generate::{Detail, deep_stacks, generate};
 use offtrace_tests::{Lab, VIEWS};
 
 use crate::recording::{PERF, UNLIMITED, switch_cost};
 use crate::{interleaved, seconds};
+
+const SUMMARY: &str = "";
 
 pub fn against_perf_script(lab: &Lab) {
     for tracer in [PERF, UNLIMITED] {
@@ -20,29 +22,78 @@ pub fn against_perf_script(lab: &Lab) {
 }
 
 /// Seconds, and peak memory in MiB.
-fn cost(lab: &Lab, view: &str, file: &str) -> [f64; 2] {
-    let run = lab.shell(&format!("/usr/bin/time -f '%e %M' analyze {view} {file} >/dev/null")).ok();
-    let (seconds, kib) = run.stderr.lines().last().unwrap().split_once(' ').unwrap();
-    [seconds.parse().unwrap(), kib.parse::<f64>().unwrap() / 1024.0]
+fn cost(lab: &Lab, command: &str) -> [f64; 2] {
+    let time = seconds(|| {
+        drop(lab.shell(&format!("/usr/bin/time -f %M -o memory {command} >/dev/null")).ok())
+    });
+    let kib = String::from_utf8(lab.read("memory")).unwrap().trim().parse::<f64>().unwrap();
+    [time, kib / 1024.0]
 }
 
-pub fn scale(lab: &Lab) {
-    for detail in [Detail::Storm, Detail::Full] {
-        generate(&lab.path("large"), 100_000_000, detail);
-        let [[time, memory]] = interleaved(3, ["folded"], |view| cost(lab, view, "large"));
+fn name(view: &str) -> &str {
+    if view == SUMMARY { "(summary)" } else { view }
+}
+
+/// 100 million switches in an hour.
+pub fn speed(lab: &Lab) {
+    generate(&lab.path("offcpu.trace"), 100_000_000, Detail::Hour);
+    let views = ["folded", "why", SUMMARY];
+    let whole = interleaved(3, views, |view| cost(lab, &format!("analyze {view}")));
+    for (view, [time, memory]) in views.into_iter().zip(whole) {
+        let (rate, ratio) = (100.0 / time, time / whole[0][0]);
         println!(
-            "  folded, 100 million switches, {detail:?}: {:.1} million a second, {memory:.0} MiB",
-            100.0 / time
+            "  {:10} {time:5.2} s, {rate:4.1} million a second, {ratio:.1} x folded, {memory:.0} MiB",
+            name(view)
+        );
+        // At a segment's start, in its middle and at its end.
+        let windows = interleaved(5, [1801, 1814, 1828], |from| {
+            cost(lab, &format!("analyze {view} --from {from} --until {}", from + 1))
+        });
+        let worst = windows.map(|[time, _]| time).into_iter().fold(0.0, f64::max);
+        println!("    one second of it: {worst:.3} s, 1/{:.0} of the whole", time / worst);
+    }
+    let [one_core, _] = cost(lab, "taskset -c 0 analyze folded");
+    println!("  folded on one core: {one_core:.2} s, {:.1} x as long", one_core / whole[0][0]);
+}
+
+pub fn other_views(lab: &Lab) {
+    for (detail, views) in [(Detail::Storm, &["folded"][..]), (Detail::Full, &VIEWS[2..8])] {
+        generate(&lab.path("offcpu.trace"), 100_000_000, detail);
+        for view in views {
+            let [time, memory] = cost(lab, &format!("analyze {view}"));
+            println!("  {view:10} 100 million switches, {detail:?}: {time:5.2} s, {memory:.0} MiB");
+        }
+    }
+    for (count, depth) in [(5000, 120), (50_000, 200)] {
+        lab.write("offcpu.trace", deep_stacks(count, depth));
+        let [time, memory] = cost(lab, "analyze flamegraph -o graph.svg");
+        let size = lab.read("graph.svg").len() as f64 / 1e6;
+        println!(
+            "  flamegraph of {count} stacks of {depth} frames: {time:.2} s, {memory:.0} MiB, {size:.1} MB"
         );
     }
-    generate(&lab.path("small"), 10_000_000, Detail::Full);
-    println!("  10 million and 100 million switches, Full:");
-    for view in VIEWS.into_iter().chain(["top --by object", "info"]) {
-        let [small, large] = interleaved(1, ["small", "large"], |file| cost(lab, view, file));
-        let (name, ratio) = (if view.is_empty() { "(summary)" } else { view }, large[0] / small[0]);
-        println!(
-            "  {name:16} {:5.2} s {:6.2} s {ratio:4.1} x   {:4.0} MiB {:4.0} MiB",
-            small[0], large[0], small[1], large[1]
-        );
+}
+
+/// Ten times the switches, and where the shape has many threads, ten times the threads.
+pub fn growth(lab: &Lab) {
+    println!("  3 million and 30 million switches");
+    for detail in [Detail::Full, Detail::Crowd, Detail::Convoy, Detail::Churn] {
+        generate(&lab.path("small"), 3_000_000, detail);
+        generate(&lab.path("large"), 30_000_000, detail);
+        for view in ["folded", "why", SUMMARY] {
+            let [small, large] = interleaved(3, ["small", "large"], |file| {
+                cost(lab, &format!("analyze {view} {file}"))
+            });
+            println!(
+                "  {:7} {:10} {:5.2} s {:5.2} s {:4.1} x   {:4.0} MiB {:4.0} MiB",
+                format!("{detail:?}"),
+                name(view),
+                small[0],
+                large[0],
+                large[0] / small[0],
+                small[1],
+                large[1]
+            );
+        }
     }
 }

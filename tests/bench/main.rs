@@ -11,14 +11,16 @@ use offtrace_tests::Lab;
 
 type Part = fn(&Lab);
 
-const PARTS: [(&str, Part); 7] = [
+const PARTS: &[(&str, Part)] = &[
     ("pingpong", recording::pingpong),
     ("stacks", recording::distinct_stacks),
     ("processes", recording::short_processes),
     ("pgbench", recording::pgbench),
     ("startup", recording::startup),
     ("folded", analysis::against_perf_script),
-    ("scale", analysis::scale),
+    ("speed", analysis::speed),
+    ("views", analysis::other_views),
+    ("growth", analysis::growth),
 ];
 
 fn main() {

@@ -1,83 +1,216 @@
-//! Large traces, shaped like those of a busy server: 64 threads hand work round on two CPUs.
+//! Large traces, in the shapes that are hard for an analyzer.
 
 use std::fs::File;
 use std::path::Path;
 
 use offtrace_format::*;
 
-use crate::synthetic::{START, define_stacks, event, header, sample};
+use crate::segments::SegmentWriter;
+use crate::synthetic::{START, define_stacks, event, fork, header, sample};
 
-const THREADS: u32 = 64;
 const STACKS: u32 = 1000;
-const STACKS_PER_THREAD: u32 = 16;
-/// About the recorder's limit on a segment's events.
-const SEGMENT_SWITCHES: u64 = 1_400_000;
+/// The recorder's limits on a segment.
+const SEGMENT_EVENTS: u64 = 4 << 20;
+const SEGMENT_TIME: Nanos = Nanos::from_millis(30_000);
 const SPARSE_PERIOD: u32 = 61;
 
+/// The kinds of trace. In those with many threads, the threads grow with the switches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
-    /// As the recorder writes a storm: few samples, and no wake-ups.
-    Storm,
-    /// Every switch has its sample and its wake-up.
+    /// A busy server, in which 64 threads hand work round on two CPUs. Every switch has its sample
+    /// and its wake-up.
     Full,
+    /// The same under the rate limit: few samples, and no wake-ups.
+    Storm,
+    /// The same as `Full`, spread over an hour.
+    Hour,
+    /// Threads of different names wait all along for one that plays ping-pong with another.
+    Crowd,
+    /// Threads queue for one lock, and each wakes the next.
+    Convoy,
+    /// Short processes, one after the other.
+    Churn,
+}
+
+struct Generator<D> {
+    writer: SegmentWriter<File, D>,
+    random: fastrand::Rng,
+    now: Nanos,
+    /// The mean time between two events.
+    pace_ns: u64,
+    segment_start: Nanos,
+    segment_events: u64,
 }
 
 pub fn generate(path: &Path, switches: u64, detail: Detail) {
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut header =
-        Header { options: vec![("wakeups".into(), "yes".into())], ..header("generated") };
-    let mut writer = Writer::new(File::create(path).unwrap(), &header).unwrap();
-    let mut now = START;
-    let mut last = vec![LastSeen::Nothing; THREADS as usize];
-    let mut running = [0, 1];
-    for switch in 0..switches {
-        if switch % SEGMENT_SWITCHES == 0 {
-            if switch > 0 {
-                (header.segment, header.start) = (header.segment + 1, now);
-                writer.open_segment(&header).unwrap();
-            }
-            define_stacks(&mut writer, STACKS, 25);
-            for (thread, &last) in (0..).zip(&last) {
-                let comm = Text::new(format!("pool-{}", thread % 4));
-                let present = Present {
-                    pid: Pid(100),
-                    parent: None,
-                    first_seen: START,
-                    comm,
-                    last,
-                    wakeup: None,
-                    probe: None,
-                };
-                writer
-                    .event(&event(now, 100 + thread, EventKind::Present(present.into())))
-                    .unwrap();
-            }
+    let header = Header { options: vec![("wakeups".into(), "yes".into())], ..header("generated") };
+    let define = |writer: &mut Writer<File>| define_stacks(writer, STACKS, 25);
+    let mut generator = Generator {
+        writer: SegmentWriter::new(File::create(path).unwrap(), header, define),
+        random: fastrand::Rng::with_seed(1),
+        now: START,
+        pace_ns: if detail == Detail::Hour { 3_600_000_000_000 / (3 * switches) } else { 2250 },
+        segment_start: START,
+        segment_events: 0,
+    };
+    match detail {
+        Detail::Full | Detail::Storm | Detail::Hour => {
+            generator.server(switches, detail != Detail::Storm)
         }
-        // Even threads have CPU 0, and odd ones CPU 1.
-        let cpu = random.usize(..2);
-        let (leaving, next) =
-            (running[cpu], (running[cpu] + 2 * random.u32(1..THREADS / 2)) % THREADS);
-        let stack = (leaving * 15 + random.u32(..STACKS_PER_THREAD)) % STACKS;
-        let sample = match detail {
-            Detail::Full => Some(sample(State::SLEEPING, stack, 1)),
-            Detail::Storm => (switch % u64::from(SPARSE_PERIOD) == 0)
-                .then(|| sample(State::SLEEPING, stack, SPARSE_PERIOD)),
-        };
-        let mut put = |thread, kind| {
-            now += Nanos(random.u64(500..4000));
-            writer.event(&event(now, 100 + thread, kind)).unwrap();
-            now
-        };
-        if detail == Detail::Full {
-            put(
-                next,
-                EventKind::Wakeup(Wakeup { waker: Waker::Thread(Tid(100 + leaving)), stack: None }),
-            );
-        }
-        let out = SwitchOut { preempted: false, sample };
-        last[leaving as usize] = LastSeen::SwitchOut(put(leaving, EventKind::SwitchOut(out)), out);
-        put(next, EventKind::SwitchIn);
-        (last[next as usize], running[cpu]) = (LastSeen::SwitchIn(Cpu(cpu as u32)), next);
+        Detail::Crowd => generator.crowd(switches),
+        Detail::Convoy => generator.convoy(switches),
+        Detail::Churn => generator.churn(switches),
     }
-    writer.close(now).unwrap();
+    generator.writer.close(generator.now);
+}
+
+/// One for so many switches, in the shapes with many.
+pub fn thread_count(switches: u64) -> u32 {
+    (switches / 2000).max(2) as u32
+}
+
+impl<D: Fn(&mut Writer<File>)> Generator<D> {
+    fn server(&mut self, switches: u64, is_full: bool) {
+        const THREADS: u32 = 64;
+        for thread in 0..THREADS {
+            let (comm, last) = (Text::new(format!("pool-{}", thread % 4)), LastSeen::Nothing);
+            let present = Present {
+                pid: Pid(100),
+                parent: None,
+                first_seen: START,
+                comm,
+                last,
+                wakeup: None,
+                probe: None,
+            };
+            self.writer.event(&event(START, 100 + thread, EventKind::Present(present.into())));
+        }
+        let mut running = [0, 1];
+        for switch in 0..switches {
+            // Even threads have CPU 0, and odd ones CPU 1.
+            let cpu = self.random.usize(..2);
+            let (leaving, next) =
+                (running[cpu], (running[cpu] + 2 * self.random.u32(1..THREADS / 2)) % THREADS);
+            let stack = (leaving * 15 + self.random.u32(..16)) % STACKS;
+            if is_full {
+                self.hand_over(100 + leaving, stack, 100 + next);
+            } else {
+                let is_sampled = switch % u64::from(SPARSE_PERIOD) == 0;
+                let sample = is_sampled.then(|| sample(State::SLEEPING, stack, SPARSE_PERIOD));
+                self.put(
+                    100 + leaving,
+                    EventKind::SwitchOut(SwitchOut { preempted: false, sample }),
+                );
+                self.put(100 + next, EventKind::SwitchIn);
+            }
+            running[cpu] = next;
+        }
+    }
+
+    /// The waiters sleep in stack 0, `main` in 1 and `echo` in 2.
+    fn crowd(&mut self, switches: u64) {
+        let waiters = 200..200 + thread_count(switches);
+        self.start(100, "main");
+        self.start(101, "echo");
+        self.sleep(101, 2);
+        for tid in waiters.clone() {
+            self.start(tid, &format!("waiter-{}", tid % 50));
+            self.sleep(tid, 0);
+        }
+        for _ in 0..switches / 2 {
+            self.hand_over(100, 1, 101);
+            self.hand_over(101, 2, 100);
+        }
+        for tid in waiters {
+            self.wake(tid, 100);
+            self.put(tid, EventKind::SwitchIn);
+            self.put(tid, EventKind::Exit);
+        }
+    }
+
+    fn convoy(&mut self, switches: u64) {
+        let count = thread_count(switches);
+        for thread in (0..count).rev() {
+            self.start(100 + thread, "clerk");
+            if thread > 0 {
+                self.sleep(100 + thread, 0);
+            }
+        }
+        for turn in (0..count).cycle().take(switches as usize) {
+            self.hand_over(100 + turn, 0, 100 + (turn + 1) % count);
+        }
+    }
+
+    fn churn(&mut self, switches: u64) {
+        self.start(100, "make");
+        for job in 0..switches as u32 / 100 {
+            let tid = 200 + job % 30_000;
+            self.start(tid, "cc");
+            self.sleep(100, 0);
+            for _ in 0..99 {
+                let stack = self.random.u32(1..10);
+                self.sleep(tid, stack);
+                self.put(
+                    tid,
+                    EventKind::Wakeup(Wakeup { waker: Waker::HardInterrupt, stack: None }),
+                );
+                self.put(tid, EventKind::SwitchIn);
+            }
+            self.wake(100, tid);
+            self.put(tid, EventKind::Exit);
+            self.put(100, EventKind::SwitchIn);
+        }
+    }
+
+    fn start(&mut self, tid: u32, comm: &str) {
+        self.put(tid, fork(START, tid, comm).kind);
+        self.put(tid, EventKind::SwitchIn);
+    }
+
+    fn hand_over(&mut self, from: u32, stack: u32, to: u32) {
+        self.wake(to, from);
+        self.sleep(from, stack);
+        self.put(to, EventKind::SwitchIn);
+    }
+
+    fn wake(&mut self, tid: u32, waker: u32) {
+        self.put(tid, EventKind::Wakeup(Wakeup { waker: Waker::Thread(Tid(waker)), stack: None }));
+    }
+
+    fn sleep(&mut self, tid: u32, stack: u32) {
+        let sample = Some(sample(State::SLEEPING, stack, 1));
+        self.put(tid, EventKind::SwitchOut(SwitchOut { preempted: false, sample }));
+    }
+
+    fn put(&mut self, tid: u32, kind: EventKind) {
+        if self.segment_events >= SEGMENT_EVENTS || self.now >= self.segment_start + SEGMENT_TIME {
+            self.writer.cut(self.now);
+            (self.segment_start, self.segment_events) = (self.now, 0);
+        }
+        self.now += Nanos(self.random.u64(self.pace_ns * 2 / 9..self.pace_ns * 16 / 9));
+        self.segment_events += 1;
+        self.writer.event(&event(self.now, tid, kind));
+    }
+}
+
+/// So many waits, each under its own random stack of `depth` frames.
+pub fn deep_stacks(count: u32, depth: usize) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut writer = Writer::new(Vec::new(), &header("generated")).unwrap();
+    let steps: Vec<FrameId> = (0..8)
+        .map(|step| writer.frame(&Frame::Name(Text::new(format!("Step<{step}>::run")))).unwrap())
+        .collect();
+    writer.event(&fork(START, 100, "deep")).unwrap();
+    for wait in 0..count {
+        let user = (0..depth).map(|_| steps[random.usize(..8)]).collect();
+        let stack = writer.stack(&Stack { user, ..Stack::default() }).unwrap();
+        let sample = Some(sample(State::SLEEPING, stack.0, 1));
+        for kind in
+            [EventKind::SwitchIn, EventKind::SwitchOut(SwitchOut { preempted: false, sample })]
+        {
+            writer.event(&event(START + Nanos::from_millis(wait.into()), 100, kind)).unwrap();
+        }
+    }
+    writer.close(START + Nanos::from_millis(count.into())).unwrap();
+    std::mem::take(writer.sink())
 }

@@ -15,6 +15,9 @@ use crate::{Background, Folded, MS, Run, assert_near, binary, repository, words}
 /// Where `tests/install-tools` puts the programs that Debian does not have.
 const TOOLS: &str = "/opt/offtrace-tools/links";
 
+/// Whatever a hypervisor steals, a time that is further off than this is wrong.
+const MAX_STOLEN_PERCENT: f64 = 10.0;
+
 pub struct Lab {
     folder: TempDir,
     /// Held by a live test, which needs the CPUs to itself.
@@ -126,10 +129,11 @@ impl Lab {
         fs::copy(&source, self.path(source.file_name().unwrap().to_str().unwrap())).unwrap();
     }
 
-    /// For a test that needs another program. Without it the test is skipped, or fails under CI.
-    pub fn has(&self, program: &str) -> bool {
-        let is_there = self.shell(&format!("command -v {program}")).code == Some(0);
-        is_there || skip(&format!("{program}, which tests/install-tools installs"))
+    /// For a test that needs another program. Unless that works, the test is skipped, or fails
+    /// under CI.
+    pub fn has(&self, tool: &str) -> bool {
+        let works = self.shell(crate::tools::probe(tool)).code == Some(0);
+        works || skip(&format!("a working {tool}, which tests/install-tools installs"))
     }
 
     /// Records a command into `offcpu.trace`.
@@ -144,7 +148,8 @@ impl Lab {
     #[track_caller]
     pub fn assert_time(&self, found: u64, truth: u64, percent: f64) {
         let stolen = stolen_time() - self.stolen_before.get();
-        assert_near(found, truth, percent + 100.0 * stolen as f64 / truth as f64);
+        let allowance = (100.0 * stolen as f64 / truth as f64).min(MAX_STOLEN_PERCENT);
+        assert_near(found, truth, percent + allowance);
     }
 
     /// Whatever debug files this machine has, they are not seen.

@@ -5,7 +5,9 @@ mod checks;
 pub mod generate;
 mod lab;
 mod process;
+pub mod segments;
 pub mod synthetic;
+mod tools;
 pub mod wire;
 
 pub use binaries::{binary, repository};

@@ -77,7 +77,7 @@ fn a_parent_is_woken_by_the_last_thread_of_its_child() {
 
 #[test]
 fn postgres_waits_for_row_locks_and_fsync_is_behind_them() {
-    let lab = live_lab!();
+    let lab = live_lab!("postgres");
     let run = Run::of(
         lab.command("bash").arg(repository().join("tests/postgres")).args(["offcpu.trace", "6"]),
     )

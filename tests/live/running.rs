@@ -45,13 +45,15 @@ fn the_vdso_has_names() {
     let lab = live_lab!();
     lab.write(
         "clock.c",
-        "#include <time.h>\nint main(void) { for (time_t end = time(0) + 2; time(0) < end;) {} }",
+        "#include <time.h>\nint main(void) { struct timespec step;\n\
+         for (time_t end = time(0) + 2; time(0) < end;) clock_getres(CLOCK_MONOTONIC, &step); }",
     );
     lab.run("cc -O2 -o clock clock.c").ok();
     lab.record("--on-cpu=4000 -d 0.5 -- ./clock");
-    assert!(
-        lab.folded("--weight on-cpu").time("clock;main;time") > 0 || cfg!(target_arch = "aarch64")
-    );
+    // The C library's function, and then the vDSO's, which every architecture has.
+    let on_cpu = lab.folded("--weight on-cpu");
+    let calls = |frames: &[String]| frames.iter().filter(|of| of.ends_with("clock_getres")).count();
+    assert!(on_cpu.through("clock;main").any(|(frames, _)| calls(frames) == 2), "{on_cpu:#?}");
     assert!(row(&lab.json("info")["modules"], "path", "[vdso]")["build_id"].is_string());
 }
 

@@ -101,5 +101,5 @@ fn the_storm_of_another_process_is_named_as_the_cause() {
     lab.shell("taskset -c 0 ./shop 0 40 >/dev/null & ulimit -n 100; record -p $! -d 1s; wait").ok();
     storm.finish().ok();
     let top = lab.analyze("top").ok().says("raise --max-stack-rate").stdout;
-    assert!(top.replace("\n ", "").contains("paused in a storm"), "{top}");
+    assert!(top.replace("\n ", "").contains("paused by the rate limit"), "{top}");
 }

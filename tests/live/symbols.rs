@@ -125,7 +125,7 @@ fn call_sites(lab: &Lab, program: &str) -> Vec<u64> {
 
 #[test]
 fn names_and_lines_are_those_of_binutils_in_four_languages() {
-    let lab = live_lab!("go", "addr2line");
+    let lab = live_lab!("go 1.25", "addr2line");
     for (source, build) in [
         ("inlined.c", "cc -O2 -g -o app inlined.c"),
         ("inlined.cpp", "c++ -O2 -g -o app inlined.cpp"),

@@ -96,3 +96,34 @@ fn a_closed_pipe_does_not_change_a_verdict() {
     into_closed_pipe(&lab, "diff loss offcpu.trace --fail-above 10%").exits(4);
     into_closed_pipe(&lab, "dump loss --strict").exits(3);
 }
+
+#[test]
+fn text_in_front_of_a_trace_is_skipped_with_a_warning() {
+    let (lab, banner) =
+        (lab(), "Last login: Friday\r\n\x1b[1mWillkommen in München\x1b[0m\n".as_bytes());
+    let trace = lab.read("offcpu.trace");
+    lab.write("plain", [banner, &trace].concat());
+    lab.write("outside", [banner, &crate::gzip(&trace)].concat());
+    lab.write("inside", crate::gzip(&lab.read("plain")));
+    for view in ["folded", "dump"] {
+        let clean = lab.analyze(view).ok().stdout;
+        for input in ["plain", "outside", "inside", "- <plain"] {
+            let run = lab
+                .shell(&format!("analyze {view} --strict --sysroot no-debug-files {input}"))
+                .ok();
+            assert_eq!(run.says(&format!("skipped {} bytes of text", banner.len())).stdout, clean);
+        }
+    }
+    lab.analyze("folded -o plain").refuses(2, "overwrite");
+}
+
+#[test]
+fn a_temporary_folder_that_cannot_be_written_is_named() {
+    let lab = lab();
+    // A small pipe needs none.
+    lab.shell("TMPDIR=missing analyze export --to parquet -o waits - <offcpu.trace").ok();
+    lab.write("large", [lab.read("offcpu.trace"), vec![0; 20 << 20]].concat());
+    lab.shell("TMPDIR=missing analyze folded - <large")
+        .refuses(1, "temporary folder missing")
+        .says("TMPDIR");
+}

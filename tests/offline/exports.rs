@@ -1,9 +1,9 @@
 //! Each export is read back by the program that it is for.
 
-use std::collections::BTreeMap;
-
 use offtrace_tests::{Lab, number, rows, sum};
 use serde_json::Value;
+
+use crate::readers::read_perfview;
 
 fn lab(fixture: &str) -> Lab {
     let lab = Lab::default();
@@ -92,7 +92,7 @@ fn duckdb_reads_one_row_for_each_wait() {
 #[test]
 fn perfettos_own_parser_finds_states_stacks_and_arrows() {
     let lab = lab("shop.trace");
-    if !lab.has("python3.12") {
+    if !lab.has("perfetto") {
         return;
     }
     lab.take("offline/read_perfetto.py");
@@ -113,41 +113,6 @@ fn perfettos_own_parser_finds_states_stacks_and_arrows() {
         .sum();
     assert!(number(&found, "arrows") >= by_threads && by_threads > 50, "{found}");
     assert!(found["stacks"].to_string().contains(r"clerk\nbook_sale\npthread_mutex_lock"));
-}
-
-/// Follows the ids as PerfView's `XmlStackSource` does, and returns each stack's milliseconds.
-fn read_perfview(xml: &str) -> BTreeMap<Vec<String>, f64> {
-    let document = roxmltree::Document::parse(xml).unwrap();
-    let source = document.root_element().first_element_child().unwrap();
-    assert_eq!(
-        (document.root_element().tag_name().name(), source.tag_name().name()),
-        ("StackWindow", "StackSource")
-    );
-    let [frames, stacks, samples] = ["Frames", "Stacks", "Samples"].map(|name| {
-        let list = source.children().find(|node| node.has_tag_name(name)).unwrap();
-        let items: Vec<_> = list.children().filter(|node| node.is_element()).collect();
-        assert_eq!(list.attribute("Count"), Some(&*items.len().to_string()));
-        assert!(
-            items
-                .iter()
-                .enumerate()
-                .all(|(id, item)| item.attribute("ID") == Some(&*id.to_string()))
-        );
-        items
-    });
-    let id = |node: roxmltree::Node, name| {
-        usize::try_from(node.attribute(name).unwrap().parse::<i32>().unwrap()).ok()
-    };
-    let mut times = BTreeMap::new();
-    for sample in samples {
-        let chain =
-            std::iter::successors(id(sample, "StackID"), |&stack| id(stacks[stack], "CallerID"));
-        let names = chain
-            .map(|stack| frames[id(stacks[stack], "FrameID").unwrap()].text().unwrap().to_owned());
-        *times.entry(names.collect()).or_default() +=
-            sample.attribute("Metric").unwrap().parse::<f64>().unwrap();
-    }
-    times
 }
 
 #[test]

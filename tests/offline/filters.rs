@@ -100,3 +100,73 @@ fn lost_time_is_not_called_waiting() {
     let top = lab.analyze("top").ok().stdout;
     assert!(top.contains(&format!("{off_cpu} of off-CPU time and {lost} that was lost")), "{top}");
 }
+
+#[test]
+fn every_frame_of_a_folded_line_selects_just_the_lines_that_show_it() {
+    let lab = Lab::default();
+    let mut tried = 0;
+    for (fixture, options) in
+        [("loss", "--no-estimate"), ("loss", "--offsets"), ("jvm", "-U --min 10ms --max 100ms")]
+    {
+        lab.take_fixture(&format!("{fixture}.trace"), "offcpu.trace");
+        let all = lab.folded(options);
+        let frames = std::collections::BTreeSet::from_iter(
+            all.0.iter().flat_map(|(frames, _)| &frames[1..]),
+        );
+        // A plain name is a regular expression that worked, and so still matches longer names.
+        for frame in frames.into_iter().filter(|frame| frame.contains(['[', '(', '+'])) {
+            let kept = lab.folded(&format!("{options} --focus '{frame}'"));
+            assert!(
+                kept.total().abs_diff(all.time(frame)) <= 1000 * all.0.len() as u64,
+                "{frame}: {kept:?}"
+            );
+            assert_eq!(kept.time(frame), kept.total(), "{frame}");
+            tried += 1;
+        }
+    }
+    assert!(tried > 15, "{tried}");
+}
+
+#[test]
+fn a_thread_name_can_be_pasted_as_any_output_spells_it() {
+    let lab = Lab::default();
+    lab.take_fixture("hostile.trace", "offcpu.trace");
+    for (pasted, name) in [
+        ("<script>x()", "<script>x()"),
+        ("x_[k]", "x_[k]"),
+        ("=1+1", "=1+1"),
+        ("a:b:c", "a;b;c"),
+        (r"line\nbreak 5", "line\nbreak 5"),
+        ("[unnamed]", ""),
+    ] {
+        let threads = lab.json(&format!("threads --comm '{pasted}'"));
+        assert_eq!((&threads[0]["comm"], threads[1].is_null()), (&name.into(), true), "{pasted}");
+    }
+    lab.analyze("threads --comm main(").refuses(2, "unclosed group");
+}
+
+#[test]
+fn a_window_can_be_given_by_the_wall_clock() {
+    let lab = lab();
+    let start_ns = number(&lab.json("info"), "start_unix_ns");
+    assert_eq!(start_ns / 1_000_000_000, 1_798_175_350, "2026-12-25T05:09:10Z");
+    let offset = |millis: u64| 1_798_175_350_000_000_000 + millis * 1_000_000 - start_ns;
+    let by_offsets =
+        lab.analyze(&format!("threads --from {}ns --until {}ns", offset(1000), offset(1200))).ok();
+    for (zone, from, until, assumed) in [
+        ("UTC", "2026-12-25T05:09:11Z", "2026-12-25 06:09:11.2 +01:00", None),
+        ("UTC", "@1798175351", "1798175351200", None),
+        ("UTC", "Dec 25 05:09:11", "2026-12-25 05:09:11,200", Some("UTC was assumed")),
+        ("CET-1", "05:09:11", "05:09:11.200", Some("UTC was assumed")),
+        ("CET-1", "06:09:11", "06:09:11.200", Some("the local zone (CET, +01:00) was assumed")),
+    ] {
+        let run = lab
+            .run(&format!("env TZ={zone} analyze threads --from '{from}' --until '{until}'"))
+            .ok();
+        assert_eq!(run.stdout, by_offsets.stdout, "{from}");
+        assert_eq!(run.stderr.is_empty(), assumed.is_none(), "{from}");
+        run.says(assumed.unwrap_or_default());
+    }
+    lab.analyze("threads --from 07:00:00Z").refuses(1, "from 2026-12-25T05:09:10");
+    lab.analyze("threads --from 05:09:12Z --until 05:09:11Z").refuses(2, "--until");
+}

@@ -1,8 +1,6 @@
 //! Past a limit, a file is refused with its cause, within 1 GiB of memory.
 #![cfg(target_os = "linux")]
 
-use std::io::Write;
-
 use offtrace_format::*;
 use offtrace_tests::synthetic::{START, event, fork, header, sample};
 use offtrace_tests::wire::{self, RawChunk};
@@ -43,9 +41,7 @@ fn a_decompression_bomb_is_refused_whatever_size_it_states() {
     assert_refused(&empty_chunk().with_body(&bomb, u32::MAX), "size of a chunk is above");
     assert_refused(&empty_chunk().with_body(&bomb, 1000), "compressed data is malformed");
 
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
-    gzip.write_all(&vec![0; 16 << 20]).unwrap();
-    assert_refused(&gzip.finish().unwrap().repeat(512), "not an offtrace trace");
+    assert_refused(&crate::gzip(&vec![0; 16 << 20]).repeat(512), "not an offtrace trace");
 }
 
 #[test]

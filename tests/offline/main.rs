@@ -1,17 +1,23 @@
 //! Tests of `analyze` that need no privilege and no Linux.
 
+mod agreement;
 mod bad_input;
+mod chains;
 mod damage;
 mod diff;
+mod estimates;
 mod exports;
 mod filters;
 mod help;
 mod hostile_text;
+mod interface;
 mod limits;
 mod many;
 mod properties;
+mod readers;
 mod released;
 mod report;
+mod structure;
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());

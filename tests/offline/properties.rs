@@ -2,18 +2,20 @@
 
 use offtrace_analyze::{Format, Query, ThreadSummary, View, Weight};
 use offtrace_format::{EventKind, Exec, Loss, Nanos, Probe, Ring, State, Tid};
-use offtrace_tests::synthetic::{Simulation, event, sample, simulate, to_trace};
+use offtrace_tests::synthetic::{
+    Doing, Simulation, Spell, event, sample, simulate, simulate_with, to_segments, to_trace,
+};
 use offtrace_tests::{Folded, Lab, sum};
+
+use crate::readers::{json, text};
 
 fn query(lab: &Lab, run: &Simulation) -> Query {
     lab.write("simulated.trace", to_trace(&run.events, run.end));
     Query::new(lab.path("simulated.trace"))
 }
 
-fn text(query: &Query, view: View) -> String {
-    let mut out = Vec::new();
-    query.write(&view, &mut out).unwrap();
-    String::from_utf8(out).unwrap()
+fn named<'a>(threads: &'a [ThreadSummary], name: &str) -> &'a ThreadSummary {
+    threads.iter().find(|thread| thread.comm.to_utf8() == name).unwrap()
 }
 
 fn parts(thread: &ThreadSummary) -> [u64; 4] {
@@ -28,7 +30,7 @@ fn assert_views_agree(query: &Query, seed: u64) {
         assert_eq!(thread.waited, thread.blocked + thread.runnable, "seed {seed}: {thread:?}");
     }
     let total = |time: fn(&ThreadSummary) -> Nanos| threads.iter().map(time).sum::<Nanos>().0;
-    let json = |view| serde_json::from_str::<serde_json::Value>(&text(query, view)).unwrap();
+    let json = |view| json(query, view);
 
     let top = json(View::top(Default::default(), Weight::Wall, usize::MAX, Format::Json));
     assert_eq!(sum(&top, "total_ns"), total(|of| of.observed), "seed {seed}");
@@ -62,14 +64,12 @@ fn whole_events_give_the_simulated_times_exactly() {
         let (threads, outcome) = query.threads().unwrap();
         assert!(outcome.is_whole, "seed {seed}");
         assert_eq!(threads.len(), run.threads.len(), "seed {seed}");
-        for (position, &(tid, [on_cpu, blocked, runnable])) in run.threads.iter().enumerate() {
-            let thread = threads
-                .iter()
-                .find(|of| of.comm.to_utf8() == format!("thread-{position}"))
-                .unwrap();
+        for simulated in &run.threads {
+            let [on_cpu, blocked, runnable] = simulated.truth(Nanos::ZERO, Nanos::MAX);
+            let thread = named(&threads, &simulated.name);
             assert_eq!(
                 (thread.tid, parts(thread)),
-                (tid, [on_cpu, blocked, runnable, 0]),
+                (simulated.tid, [on_cpu, blocked, runnable, 0]),
                 "seed {seed}"
             );
         }
@@ -145,29 +145,69 @@ fn the_sum_holds_with_reordered_duplicated_missing_and_stray_events() {
 }
 
 #[test]
-fn a_loss_never_invents_time() {
+fn a_loss_makes_just_the_time_up_to_each_threads_next_switch_unknown() {
     let lab = Lab::default();
     for seed in 0..50 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut run = simulate(&mut random, 600);
-        let first = random.usize(100..400);
-        let (since, until) = (run.events[first - 1].time, run.events[first + 100].time);
-        let is_lifecycle = |kind: &EventKind| matches!(kind, EventKind::Fork(_) | EventKind::Exit);
-        run.events.retain(|of| of.time <= since || of.time >= until || is_lifecycle(&of.kind));
-        let loss = EventKind::Loss(Loss { ring: Ring::Timeline, until, count: 50 });
-        run.events.splice(first..first, [0, 1].map(|cpu| event(since, cpu, loss.clone())));
-
-        let (threads, outcome) = query(&lab, &run).threads().unwrap();
+        let (since, until) = run.lose(random.usize(100..400), 100);
+        lab.write("lossy.trace", to_segments(&run.events, run.end, random.usize(20..700)));
+        let (threads, outcome) = Query::new(lab.path("lossy.trace")).threads().unwrap();
         assert!(!outcome.is_whole, "seed {seed}");
-        for (position, (_, truth)) in run.threads.iter().enumerate() {
-            let thread = threads
-                .iter()
-                .find(|of| of.comm.to_utf8() == format!("thread-{position}"))
-                .unwrap();
-            assert!(
-                parts(thread).iter().zip(truth).all(|(found, truth)| found <= truth),
-                "seed {seed}: {thread:?}"
+        for simulated in &run.threads {
+            let spells = &simulated.spells;
+            let is_switch =
+                |pair: &&[Spell]| pair.iter().any(|spell| spell.doing == Doing::Running);
+            let mut switches = spells.windows(2).filter(is_switch).map(|pair| pair[1].start);
+            let known_from = match spells[0].start {
+                forked if forked >= until => forked,
+                _ => switches.find(|&time| time >= until).unwrap_or(Nanos::MAX),
+            };
+            let [before, lost, after] =
+                [(Nanos::ZERO, since), (since, known_from), (known_from, Nanos::MAX)]
+                    .map(|(from, until)| simulated.truth(from, until));
+            let [on_cpu, blocked, runnable] = [0, 1, 2].map(|part| before[part] + after[part]);
+            let expected = [on_cpu, blocked, runnable, lost.iter().sum()];
+            assert_eq!(
+                parts(named(&threads, &simulated.name)),
+                expected,
+                "seed {seed}: {}",
+                simulated.name
             );
+        }
+    }
+}
+
+#[test]
+fn segments_change_nothing() {
+    let waker = regex::Regex::new(r",(thread-\d+'*|\[unknown thread\]),(\d+),,").unwrap();
+    let lab = Lab::default();
+    for seed in 0..30 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut run = simulate_with(&mut random, 500, true);
+        run.lose(random.usize(100..400), random.usize(1..40));
+        let mut whole = query(&lab, &run);
+        let from = random.u64(..300_000_000);
+        whole.filter.from = (seed % 2 == 1).then_some(Nanos(from));
+        whole.filter.until =
+            (seed % 4 > 1).then(|| Nanos(from + random.u64(20_000_000..200_000_000)));
+        let mut parted = whole.clone();
+        parted.inputs = Query::new(lab.path("parted.trace")).inputs;
+        lab.write("parted.trace", to_segments(&run.events, run.end, random.usize(3..90)));
+        for view in [
+            View::longest(usize::MAX, Format::Csv),
+            View::threads(Format::Csv),
+            View::folded(Weight::Wall, true),
+        ] {
+            let (found, expected) = (text(&parted, view.clone()), text(&whole, view));
+            assert_eq!(found.lines().count(), expected.lines().count(), "seed {seed}");
+            for (found, expected) in found.lines().zip(expected.lines()) {
+                // A waker that ended before the window's first segment is not known in it.
+                let is_forgotten = found.contains(",0,") && found.contains("[unknown thread]");
+                let plain =
+                    |line| if is_forgotten { waker.replace(line, ",$2,") } else { line.into() };
+                assert_eq!(plain(found), plain(expected), "seed {seed}");
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The report, in a real browser.
 
 use offtrace_tests::generate::{Detail, generate};
-use offtrace_tests::{Lab, Run};
+use offtrace_tests::{Lab, Run, number};
 use serde_json::Value;
 
 /// Opens the report with `use_report.js` added to it, and returns what that script saw.
@@ -60,7 +60,7 @@ fn it_zooms_searches_and_sorts() {
     );
     assert_eq!(seen["threads"], serde_json::json!(["auditor", "clerk", "clerk", "clerk", "shop"]));
     assert!(
-        seen["legend"].to_string().contains("lock") && seen["timelineColours"].as_u64() > Some(3),
+        seen["legend"].to_string().contains("lock") && number(&seen, "timelineColours") > 3,
         "{seen:#}"
     );
 }
@@ -90,5 +90,6 @@ fn ten_million_switches_make_a_small_page() {
         return;
     }
     generate(&lab.path("offcpu.trace"), 10_000_000, Detail::Storm);
-    assert!(use_report(&lab, "^main$")["elements"].as_u64() < Some(30_000));
+    let elements = number(&use_report(&lab, "^main$"), "elements");
+    assert!((1000..30_000).contains(&elements), "{elements}");
 }

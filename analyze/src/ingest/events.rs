@@ -22,13 +22,22 @@ pub struct Dispatcher {
     /// Until then, some CPU's records are missing.
     lost_until: Nanos,
     is_opening: bool,
+    /// The prologues whose restated waits may name a thread that the opening has yet to list.
+    unresolved: Vec<(usize, Present)>,
 }
 
 impl Dispatcher {
     /// `out` is empty, but for the segment's start.
     pub fn new(out: Ingested, window: Interval) -> Self {
         let threads = ThreadTracker::default();
-        Self { out, threads, window, lost_until: Nanos::ZERO, is_opening: true }
+        Self {
+            out,
+            threads,
+            window,
+            lost_until: Nanos::ZERO,
+            is_opening: true,
+            unresolved: Vec::new(),
+        }
     }
 
     pub fn feed(&mut self, mut chunk: Chunk) -> Result<(), Error> {
@@ -45,6 +54,7 @@ impl Dispatcher {
         self.handle_all(opening);
         if self.is_opening && chunk.end > start {
             self.is_opening = false;
+            self.resolve_opening();
             self.out.add_change(Change::Opened);
         }
         self.handle_all(rest);
@@ -53,8 +63,15 @@ impl Dispatcher {
     }
 
     pub fn finish(mut self) -> Ingested {
+        self.resolve_opening();
         self.threads.finish(&mut self.out);
         self.out
+    }
+
+    fn resolve_opening(&mut self) {
+        for (prologue, present) in std::mem::take(&mut self.unresolved) {
+            self.out.seams.prologues[prologue].phase = self.phase(&present);
+        }
     }
 
     #[inline(never)]
@@ -94,13 +111,18 @@ impl Dispatcher {
         let Event { time, cpu, tid, .. } = *event;
         let (is_lost, leader) = (time < self.lost_until, Pid(tid.0));
         match &event.kind {
-            EventKind::Present(present) if !self.threads.knows(tid, present.first_seen) => {
+            EventKind::Present(present)
+                if self.threads.first_seen(tid) != Some(present.first_seen) =>
+            {
                 let phase = if is_lost { Phase::Unknown } else { self.phase(present) };
                 let Present { pid, parent, first_seen, .. } = **present;
                 let how =
                     if self.is_opening { Introduction::Restated } else { Introduction::Found };
                 let arrival =
                     Arrival { time, pid, tid, parent, first_seen, comm: present.comm.clone(), how };
+                if self.is_opening && matches!(phase, Phase::Waiting(_) | Phase::Unseen { .. }) {
+                    self.unresolved.push((self.out.seams.prologues.len(), (**present).clone()));
+                }
                 let is_waiting = is_blocked_since(present, self.window.end);
                 self.threads.add(arrival, phase, is_waiting, &mut self.out);
             }
@@ -165,7 +187,13 @@ impl Dispatcher {
 
     fn phase(&mut self, present: &Present) -> Phase {
         let probe = present.probe.map(|sample| self.detail(&sample));
-        let wake = present.wakeup.map(|(time, wakeup)| self.wake(time, &wakeup));
+        let wake = present.wakeup.map(|(time, wakeup)| match wakeup.waker {
+            // The waker has ended, and its tid has passed on.
+            Waker::Thread(tid) if self.threads.first_seen(tid).is_some_and(|seen| seen > time) => {
+                Wake { by: add_outsider(tid, None, &mut self.out), ..self.wake(time, &wakeup) }
+            }
+            _ => self.wake(time, &wakeup),
+        });
         match present.last {
             LastSeen::Nothing => Phase::Unseen { probe, wake },
             LastSeen::Lost if probe.is_some() => Phase::Unseen { probe, wake },

@@ -30,8 +30,8 @@ impl ThreadTracker {
         self.live.get(&tid).map(|live| live.machine.thread())
     }
 
-    pub fn knows(&self, tid: Tid, first_seen: Nanos) -> bool {
-        self.live.get(&tid).is_some_and(|live| live.first_seen == first_seen)
+    pub fn first_seen(&self, tid: Tid) -> Option<Nanos> {
+        self.live.get(&tid).map(|live| live.first_seen)
     }
 
     #[inline(always)]

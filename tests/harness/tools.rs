@@ -1,0 +1,31 @@
+//! Tells a program that works from one that is only on the path, such as a shim or an old release.
+
+/// A script that succeeds if the tool does what the tests need of it.
+pub fn probe(tool: &str) -> &'static str {
+    match tool {
+        "addr2line" => "addr2line --version",
+        "chromium" => "chromium --version",
+        "debuginfod" => "debuginfod --help",
+        "dotnet" => "dotnet --list-sdks | grep '^10\\.'",
+        "duckdb" => "duckdb -json -c 'FROM (SELECT 1 a) GROUP BY ALL'",
+        "dwz" => "dwz --version",
+        "go" => "go tool -n pprof",
+        "go 1.25" => "GOEXPERIMENT=nodwarf5 go list unsafe",
+        "groff" => "echo .TH A 1 | groff -man -Tutf8",
+        "ip" => "ip -V",
+        "jcmd" => {
+            "javac -version && jcmd -h && java -XX:+UnlockDiagnosticVMOptions -XX:-DumpPerfMapAtExit -version"
+        }
+        "node" => {
+            "node --perf-basic-prof-only-functions --interpreted-frames-native-stack --version"
+        }
+        "perf" => "perf version --build-options | grep 'dwarf.* on '",
+        "perfetto" => "python3.12 -c 'import perfetto.protos.perfetto.trace.perfetto_trace_pb2'",
+        "postgres" => {
+            "id postgres && for server in /usr/lib/postgresql/*/bin; do $server/postgres -V; $server/pgbench -V; done"
+        }
+        "python3.12" => "python3.12 -c 'import sys; sys.activate_stack_trampoline'",
+        "xz" => "xz --version",
+        _ => panic!("add a probe for {tool}"),
+    }
+}
