@@ -122,7 +122,7 @@ fn a_temporary_folder_that_cannot_be_written_is_named() {
     let lab = lab();
     // A small pipe needs none.
     lab.shell("TMPDIR=missing analyze export --to parquet -o waits - <offcpu.trace").ok();
-    lab.write("large", [lab.read("offcpu.trace"), vec![0; 20 << 20]].concat());
+    lab.write("large", [lab.read("offcpu.trace"), vec![0; 33 << 20]].concat());
     lab.shell("TMPDIR=missing analyze folded - <large")
         .refuses(1, "temporary folder missing")
         .says("TMPDIR");

@@ -12,7 +12,7 @@ pub fn core_count() -> usize {
 /// At most `width` jobs are under way at a time, which bounds their memory too.
 pub fn in_order<Job: Send, Output: Send>(
     jobs: impl IntoIterator<Item = Result<Job, Error>>,
-    width: usize,
+    width: impl Fn() -> usize,
     work: impl Fn(Job) -> Result<Output, Error> + Sync,
     mut take: impl FnMut(Output) -> Result<(), Error>,
 ) -> Result<(), Error> {
@@ -22,7 +22,7 @@ pub fn in_order<Job: Send, Output: Send>(
         let mut run = || {
             let mut finished = None;
             loop {
-                while running.len() < width.max(1)
+                while running.len() < width().max(1)
                     && let Some(job) = jobs.next().transpose()?
                 {
                     running.push_back(spawn(scope, move || work(job))?);
@@ -68,7 +68,7 @@ mod tests {
             taken.push(output);
             Ok(())
         };
-        let result = in_order((0..6).map(Ok), 3, |job| Ok(work(job)), take);
+        let result = in_order((0..6).map(Ok), || 3, |job| Ok(work(job)), take);
         (taken, result)
     }
 

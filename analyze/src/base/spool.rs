@@ -8,7 +8,7 @@ use tempfile::SpooledTempFile;
 
 use super::error::{Error, path_text};
 
-const MAX_BYTES_IN_MEMORY: usize = 16 << 20;
+const MAX_BYTES_IN_MEMORY: usize = 32 << 20;
 
 pub struct Spool(Mutex<SpooledTempFile>);
 

@@ -133,17 +133,16 @@ pub fn profile(
 ) -> Result<Profile, Error> {
     let (selection, groups) = (&analysis.selection, &groups(analysis, grouping));
     let mut profile = Profile::default();
-    match analysis.model.totals.waits().filter(|_| facet.is_none()) {
-        Some(totals) => {
-            for (thread, kind, sums) in totals.filter(|&(thread, ..)| selection.has_thread(thread))
-            {
-                profile.add_waits(selection, Key::of_wait(groups[thread], kind, None), kind, sums);
-            }
-        }
-        None => {
+    match facet {
+        Some(facet) => {
             profile =
                 analysis.reduce(&Summing { catalog: analysis.catalog, selection, groups, facet })?
         }
+        None => analysis.model.each_total(|(thread, kind, sums)| {
+            if selection.has_thread(thread) {
+                profile.add_waits(selection, Key::of_wait(groups[thread], kind, None), kind, sums);
+            }
+        })?,
     }
     if !analysis.filter.wants_only_waits() {
         add_running_and_lost(analysis, groups, &mut profile);
@@ -170,7 +169,7 @@ struct Summing<'a> {
     catalog: &'a Catalog,
     selection: &'a Selection,
     groups: &'a List<ThreadIx, ThreadIx>,
-    facet: Option<Facet>,
+    facet: Facet,
 }
 
 impl Reducer for Summing<'_> {
@@ -181,11 +180,11 @@ impl Reducer for Summing<'_> {
         let mut rows = Self::Part::default();
         for whole in &segment.slices.waits {
             let Some(wait) = self.selection.candidate(whole, segment.window) else { continue };
-            let facet = self.facet.and_then(|facet| match facet {
+            let facet = match self.facet {
                 Facet::Object => segment.object(whole, self.catalog).map(FacetValue::Object),
                 Facet::Waker => wait.waker().map(FacetValue::Waker),
                 Facet::Preemptor => wait.preemptor().map(FacetValue::Preemptor),
-            });
+            };
             rows.entry((self.groups[wait.thread], wait.kind(), facet)).or_default().add(&wait);
         }
         rows

@@ -58,6 +58,7 @@ impl Dispatcher {
             self.out.add_change(Change::Opened);
         }
         self.handle_all(rest);
+        discard(chunk.events);
         limits::check_threads(self.out.thread_count)?;
         limits::check_names(self.out.text_bytes)
     }
@@ -239,6 +240,20 @@ impl Dispatcher {
             _ => Actor::Invisible,
         };
         Wake { time, by, stack: position(wakeup.stack) }
+    }
+}
+
+#[inline]
+pub fn is_scheduling(kind: &EventKind) -> bool {
+    matches!(kind, EventKind::SwitchIn | EventKind::SwitchOut(_) | EventKind::Wakeup(_))
+}
+
+/// Dropping the list would call a function for each event, although few hold anything.
+fn discard(events: Vec<Event>) {
+    for event in events {
+        if is_scheduling(&event.kind) {
+            std::mem::forget(event);
+        }
     }
 }
 

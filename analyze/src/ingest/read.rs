@@ -4,9 +4,9 @@ use std::ops::ControlFlow;
 use std::sync::mpsc::sync_channel;
 use std::thread;
 
-use offtrace_format::{Chunk, EventKind};
+use offtrace_format::Chunk;
 
-use super::events::Dispatcher;
+use super::events::{Dispatcher, is_scheduling};
 use super::output::Ingested;
 use super::slice::{Slices, Wait};
 use crate::base::error::Error;
@@ -59,10 +59,6 @@ pub fn ingest(
         }),
     }?;
     result.map(|()| Ingested { damage, ..dispatcher.finish() })
-}
-
-fn is_scheduling(kind: &EventKind) -> bool {
-    matches!(kind, EventKind::SwitchIn | EventKind::SwitchOut(_) | EventKind::Wakeup(_))
 }
 
 fn continue_if(condition: bool) -> ControlFlow<()> {

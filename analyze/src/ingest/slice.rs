@@ -113,7 +113,7 @@ impl Wait {
 }
 
 /// All that filters, reasons and stack outputs tell waits apart by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 pub struct WaitKind {
     pub cause: Cause,
     pub state: State,
@@ -121,13 +121,23 @@ pub struct WaitKind {
     pub is_estimated: bool,
 }
 
+impl WaitKind {
+    /// A number that no other kind has.
+    #[inline]
+    pub fn bits(self) -> u64 {
+        let stack = self.stack.map_or(0, |stack| stack.get() as u64 + 1);
+        stack << 32
+            | u64::from(self.state.0) << 16
+            | (self.cause as u64) << 8
+            | u64::from(self.is_estimated)
+    }
+}
+
 /// In one step, because it is hashed for every wait.
 impl std::hash::Hash for WaitKind {
     #[inline]
     fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
-        let stack = self.stack.map_or(0, |stack| stack.get() as u64 + 1);
-        let rest = [self.state.0, self.cause as u8, self.is_estimated.into(), 0];
-        hasher.write_u64(stack << 32 | u64::from(u32::from_le_bytes(rest)));
+        hasher.write_u64(self.bits());
     }
 }
 

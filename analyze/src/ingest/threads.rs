@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 use super::machine::{Machine, Phase, Step};
 use super::output::{Arrival, Change, Ingested, Introduction, Prologue};
 use super::slice::Actor;
-use crate::base::ids::{OutsiderIx, Position, ThreadIx};
+use crate::base::ids::{List, OutsiderIx, Position, ThreadIx};
 
-struct LiveThread {
+struct TrackedThread {
     machine: Machine,
     first_seen: Nanos,
     /// Where its steps go, until one makes its past irrelevant.
@@ -17,38 +17,55 @@ struct LiveThread {
     is_at_risk: bool,
 }
 
-#[derive(Default)]
+const CACHE_SLOTS: usize = 1024;
+
 pub struct ThreadTracker {
-    live: FxHashMap<Tid, LiveThread>,
+    /// By their numbers within the segment.
+    threads: List<ThreadIx, TrackedThread>,
+    live: FxHashMap<Tid, ThreadIx>,
+    /// A part of `live`, by the low bits of the tid. Nearly every event needs a look-up.
+    cache: [Option<(Tid, ThreadIx)>; CACHE_SLOTS],
     /// The threads that a loss would affect. Repeated losses thus skip the sleeping crowd.
-    at_risk: Vec<Tid>,
+    at_risk: Vec<ThreadIx>,
+}
+
+impl Default for ThreadTracker {
+    fn default() -> Self {
+        let (threads, live, at_risk) = Default::default();
+        Self { threads, live, cache: [None; CACHE_SLOTS], at_risk }
+    }
 }
 
 impl ThreadTracker {
     #[inline(always)]
-    pub fn thread(&self, tid: Tid) -> Option<ThreadIx> {
-        self.live.get(&tid).map(|live| live.machine.thread())
+    pub fn thread(&mut self, tid: Tid) -> Option<ThreadIx> {
+        let slot = &mut self.cache[tid.0 as usize % CACHE_SLOTS];
+        if slot.is_none_or(|(cached, _)| cached != tid) {
+            *slot = Some((tid, *self.live.get(&tid)?));
+        }
+        slot.map(|(_, thread)| thread)
     }
 
     pub fn first_seen(&self, tid: Tid) -> Option<Nanos> {
-        self.live.get(&tid).map(|live| live.first_seen)
+        self.live.get(&tid).map(|&thread| self.threads[thread].first_seen)
     }
 
     #[inline(always)]
-    pub fn actor(&self, tid: Tid, out: &mut Ingested) -> Actor {
+    pub fn actor(&mut self, tid: Tid, out: &mut Ingested) -> Actor {
         self.thread(tid).map_or_else(|| other(tid, out), Actor::Thread)
     }
 
     /// Inlined with all that it calls, it shrinks to the one kind of step that each caller has.
     #[inline(always)]
     pub fn step(&mut self, tid: Tid, time: Nanos, step: Step, out: &mut Ingested) {
-        let Some(live) = self.live.get_mut(&tid) else {
+        let Some(thread) = self.thread(tid) else {
             return out.counts.note("events_without_thread", 1);
         };
+        let live = &mut self.threads[thread];
         live.step(time, step, out);
         if !live.is_at_risk {
             live.is_at_risk = true;
-            self.at_risk.push(tid);
+            self.at_risk.push(thread);
         }
     }
 
@@ -70,8 +87,9 @@ impl ThreadTracker {
             prologues.len() as u32 - 1
         });
         let machine = Machine::new(thread, time, phase);
-        self.live.insert(tid, LiveThread { machine, first_seen, prologue, is_at_risk: true });
-        self.at_risk.push(tid);
+        self.threads.push(TrackedThread { machine, first_seen, prologue, is_at_risk: true });
+        self.live.insert(tid, thread);
+        self.at_risk.push(thread);
     }
 
     pub fn exec(&mut self, tid: Tid, exec: &Exec, time: Nanos, cpu: Cpu, out: &mut Ingested) {
@@ -90,14 +108,15 @@ impl ThreadTracker {
 
     pub fn exit(&mut self, tid: Tid, time: Nanos, out: &mut Ingested) {
         self.step(tid, time, Step::Exit, out);
-        if let Some(thread) = self.live.remove(&tid).map(|live| live.machine.thread()) {
+        if let Some(thread) = self.live.remove(&tid) {
+            self.cache[tid.0 as usize % CACHE_SLOTS] = None;
             // It can still wake others on its way out.
             out.seams.others.insert(tid, Actor::Thread(thread));
             out.add_change(Change::Exited(thread, time));
         }
     }
 
-    pub fn rename(&self, tid: Tid, comm: &Text, out: &mut Ingested) {
+    pub fn rename(&mut self, tid: Tid, comm: &Text, out: &mut Ingested) {
         if let Some(thread) = self.thread(tid) {
             out.add_change(Change::Renamed(thread, comm.clone()));
         }
@@ -105,10 +124,8 @@ impl ThreadTracker {
 
     /// Any thread may have run on `cpu` unseen, except one that is running on another.
     pub fn lose(&mut self, cpu: Cpu, time: Nanos, out: &mut Ingested) {
-        self.at_risk.sort_unstable();
-        self.at_risk.dedup();
-        self.at_risk.retain(|tid| {
-            let Some(live) = self.live.get_mut(tid) else { return false };
+        self.at_risk.retain(|&thread| {
+            let live = &mut self.threads[thread];
             live.is_at_risk = live.machine.cpu().is_some_and(|running_on| running_on != cpu);
             if !live.is_at_risk && (live.prologue.is_some() || !live.machine.is_unknown()) {
                 live.step(time, Step::Edge, out);
@@ -118,10 +135,11 @@ impl ThreadTracker {
     }
 
     pub fn finish(self, out: &mut Ingested) {
-        let survivor = |(tid, live): (Tid, LiveThread)| {
-            (tid, live.machine.thread(), live.prologue.is_none().then_some(live.machine))
+        let survivor = |(&tid, &thread)| {
+            let live: &TrackedThread = &self.threads[thread];
+            (tid, thread, live.prologue.is_none().then(|| live.machine.clone()))
         };
-        out.seams.survivors = self.live.into_iter().map(survivor).collect();
+        out.seams.survivors = self.live.iter().map(survivor).collect();
     }
 
     /// The tid has passed on, so its last owner has ended by now.
@@ -132,7 +150,7 @@ impl ThreadTracker {
     }
 }
 
-impl LiveThread {
+impl TrackedThread {
     #[inline(always)]
     fn step(&mut self, time: Nanos, step: Step, out: &mut Ingested) {
         if let Some(prologue) = self.prologue {

@@ -9,8 +9,9 @@ use super::catalog::{Catalog, Recording};
 use super::dictionary::SegmentIds;
 use super::estimate::{EarlyDonors, estimate};
 use super::stitch::{Stitched, Stitcher};
-use super::store::{Model, Scope, SegmentStore, StoredSegment, Workers, size_bytes};
+use super::store::{Model, Scope, SegmentStore, StoredSegment, size_bytes};
 use super::totals::WaitSums;
+use super::workers::Workers;
 use crate::base::error::Error;
 use crate::base::ids::{RecordingIx, ThreadIx};
 use crate::base::interval::Interval;
@@ -22,10 +23,6 @@ use crate::ingest::slice::{Actor, Slices};
 use crate::source::index::{SegmentEntry, Source, follows};
 use crate::source::plan::{self, Purpose};
 
-/// For the segments that are loaded at the same time.
-const MEMORY_BYTES: u64 = 384 << 20;
-/// What a segment's slices take, for each byte of its decompressed chunks, at most.
-const SLICE_BYTES_PER_PLAIN_BYTE: u64 = 5;
 /// An input up to this size, or of one segment, is not read twice.
 const MAX_KEPT_PLAIN_BYTES: u64 = 8 << 20;
 
@@ -57,24 +54,29 @@ pub fn build(source: &Source, scope: Scope, progress: &Progress) -> Result<Model
     let in_window = jobs.iter().filter(|job| job.purpose == Purpose::Window);
     let sizes: Vec<u64> = in_window.map(|job| job.entry.extent.plain_bytes).collect();
     let keeps_slices = sizes.len() == 1 || sizes.iter().sum::<u64>() <= MAX_KEPT_PLAIN_BYTES;
-    let workers = plan_workers(&sizes);
+    let workers = Workers::new(&sizes);
 
     let mut model = empty_model(source, scope.clone(), progress);
     let mut stitcher = None::<Stitcher>;
     let work = |job| sum_segment(job, &scope, &workers, keeps_slices);
-    parallel::in_order(jobs.into_iter().map(Ok), workers.count, work, |summed| {
-        let Job { recording, is_last, entry, .. } = summed.job;
-        let mut own = stitcher.take().unwrap_or_else(|| Stitcher::new(recording));
-        add_segment(&mut model, &mut own, summed)?;
-        if is_last {
-            own.finish(&mut model.catalog);
-        } else {
-            stitcher = Some(own);
-        }
-        progress.advance(size_bytes(entry));
-        limits::check_threads(model.catalog.threads.len())?;
-        limits::check_names(model.catalog.text_bytes)
-    })?;
+    parallel::in_order(
+        jobs.into_iter().map(Ok),
+        || workers.count(),
+        work,
+        |summed| {
+            let Job { recording, is_last, entry, .. } = summed.job;
+            let mut own = stitcher.take().unwrap_or_else(|| Stitcher::new(recording));
+            add_segment(&mut model, &mut own, summed)?;
+            if is_last {
+                own.finish(&mut model.catalog);
+            } else {
+                stitcher = Some(own);
+            }
+            progress.advance(size_bytes(entry));
+            limits::check_threads(model.catalog.threads.len())?;
+            limits::check_names(model.catalog.text_bytes)
+        },
+    )?;
 
     // The slices of a thread tile its observed time, so runs need not be summed.
     for thread in model.catalog.threads.values_mut() {
@@ -99,14 +101,6 @@ fn plan_jobs<'a>(source: &'a Source, scope: &Scope) -> Result<Vec<Job<'a>>, Erro
         }
     }
     Ok(jobs)
-}
-
-fn plan_workers(plain_bytes: &[u64]) -> Workers {
-    let largest = plain_bytes.iter().max().map_or(1, |&bytes| bytes.max(1));
-    let affordable = MEMORY_BYTES / largest.saturating_mul(SLICE_BYTES_PER_PLAIN_BYTE);
-    let cores = parallel::core_count();
-    let count = cores.min(affordable.try_into().unwrap_or(usize::MAX)).max(1);
-    Workers::new(count, count.min(plain_bytes.len()) < cores)
 }
 
 fn empty_model(source: &Source, scope: Scope, progress: &Progress) -> Model {
@@ -135,13 +129,14 @@ fn sum_segment<'a>(
     let is_in_window = purpose == Purpose::Window;
     let is_kept = keeps_slices && is_in_window;
     let keeps_runs = scope.wants_runs && is_kept;
-    let decodes_apart = workers.decode_apart && is_in_window;
+    let decodes_apart = workers.has_spare_cores() && is_in_window;
     let options = read::Options { window, purpose, keeps_runs, decodes_apart };
     let mut segment = ingest(entry, options, workers.table())?;
     let own_wait_count = segment.slices.waits.len();
 
     let (mut sums, mut donors) = Default::default();
     if is_in_window {
+        workers.learn(own_wait_count, entry.extent.plain_bytes);
         if scope.estimates && segment.may_have_unsampled_waits() {
             let prologues =
                 segment.seams.prologues.iter().filter(|prologue| prologue.lacks_a_sample());
@@ -171,11 +166,13 @@ fn add_segment(model: &mut Model, stitcher: &mut Stitcher, summed: Summed) -> Re
     if purpose == Purpose::Window || job.is_last {
         note_flaws(model, &job, &mut segment);
     }
+    let mut wait_totals = Vec::new();
     if purpose == Purpose::Window {
         donors.lend(&ids, &mut slices.waits);
         let Model { totals, catalog, scope, .. } = model;
-        totals.add_waits(sums, Some(&ids), catalog);
-        totals.add_waits(WaitSums::of(&slices.waits, window, &scope.lengths), None, catalog);
+        wait_totals = totals.add_waits(sums, Some(&ids), catalog);
+        let stitched = WaitSums::of(&slices.waits, window, &scope.lengths);
+        wait_totals.extend(totals.add_waits(stitched, None, catalog));
         let samples = segment.cpu_samples.iter().filter(|sample| window.contains(sample.time));
         samples.for_each(|sample| totals.add_cpu_sample(sample, &ids));
         model.counts.add(take(&mut segment.counts));
@@ -206,6 +203,7 @@ fn add_segment(model: &mut Model, stitcher: &mut Stitcher, summed: Summed) -> Re
         time: segment.time,
         own_wait_count,
         kept: is_kept.then_some(segment.slices).into(),
+        wait_totals: spool.store(&wait_totals)?,
         ids: spool.store(&ids)?,
         stitched: spool.store(&slices)?,
         readings: spool.store(&readings)?,

@@ -13,3 +13,4 @@ pub mod segment;
 pub mod stitch;
 pub mod store;
 pub mod totals;
+pub mod workers;

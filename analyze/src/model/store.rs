@@ -11,7 +11,8 @@ use super::descriptors::{Descriptors, Reading};
 use super::dictionary::Dictionary;
 use super::estimate::estimate;
 use super::segment::{self, Segment};
-use super::totals::Totals;
+use super::totals::{Totals, WaitTotal};
+use super::workers::Workers;
 use crate::base::error::Error;
 use crate::base::ids::{RecordingIx, ThreadIx};
 use crate::base::interval::Interval;
@@ -68,33 +69,10 @@ pub(super) struct StoredSegment {
     pub own_wait_count: usize,
     /// Its own slices from the first reading, if the input is small. The first scan takes them.
     pub kept: Mutex<Option<Slices>>,
+    pub wait_totals: Range<u64>,
     pub ids: Range<u64>,
     pub stitched: Range<u64>,
     pub readings: Range<u64>,
-}
-
-/// How segments are read side by side.
-#[derive(Default)]
-pub(super) struct Workers {
-    pub count: usize,
-    pub decode_apart: bool,
-    /// Fresh memory for a table of waits costs as much time as filling it.
-    spare_tables: Mutex<Vec<Vec<Wait>>>,
-}
-
-impl Workers {
-    pub fn new(count: usize, decode_apart: bool) -> Self {
-        Self { count, decode_apart, ..Self::default() }
-    }
-
-    pub fn table(&self) -> Vec<Wait> {
-        self.spare_tables.lock().unwrap_or_else(PoisonError::into_inner).pop().unwrap_or_default()
-    }
-
-    pub fn recycle(&self, mut table: Vec<Wait>) {
-        table.clear();
-        self.spare_tables.lock().unwrap_or_else(PoisonError::into_inner).push(table);
-    }
 }
 
 impl Model {
@@ -108,6 +86,15 @@ impl Model {
             && self.flaws.are_complete()
     }
 
+    /// Hands out the sums of each segment, without reading any again.
+    pub fn each_total(&self, mut take: impl FnMut(WaitTotal)) -> Result<(), Error> {
+        for stored in &self.segments.stored {
+            let totals: Vec<WaitTotal> = self.segments.spool.load(&stored.wait_totals)?;
+            totals.into_iter().for_each(&mut take);
+        }
+        Ok(())
+    }
+
     /// Hands out the segments in time order, while the next ones are being loaded.
     pub fn scan_forward(
         &self,
@@ -117,9 +104,12 @@ impl Model {
         let jobs = (0..store.stored.len()).map(|position| Ok((position, self.stitched(position)?)));
         let load = |(position, stitched)| self.load(position, stitched, Slices::default());
         self.expect_scan();
-        parallel::in_order(jobs, store.workers.count - 1, load, |segment| {
-            take(&segment).map(|()| store.workers.recycle(segment.slices.waits))
-        })
+        parallel::in_order(
+            jobs,
+            || store.workers.count() - 1,
+            load,
+            |segment| take(&segment).map(|()| store.workers.recycle(segment.slices.waits)),
+        )
     }
 
     /// Runs `work` on the segments in parallel, and takes its results from the last to the first.
@@ -144,10 +134,15 @@ impl Model {
             Ok(part)
         };
         self.expect_scan();
-        parallel::in_order(jobs, store.workers.count, work, |part| {
-            take(part);
-            Ok(())
-        })
+        parallel::in_order(
+            jobs,
+            || store.workers.count(),
+            work,
+            |part| {
+                take(part);
+                Ok(())
+            },
+        )
     }
 
     fn expect_scan(&self) {
@@ -209,7 +204,7 @@ impl Model {
             window: self.catalog.recordings[stored.recording].window,
             purpose: Purpose::Window,
             keeps_runs: self.scope.wants_runs,
-            decodes_apart: workers.decode_apart,
+            decodes_apart: workers.has_spare_cores(),
         };
         let mut own = ingest(&stored.entry, options, workers.table())?;
         let found = (own.time, own.slices.waits.len(), own.thread_count, own.outsiders.len());

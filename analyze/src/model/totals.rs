@@ -2,21 +2,20 @@
 
 use std::ops::{AddAssign, RangeInclusive};
 
-use indexmap::{IndexMap, IndexSet};
+use bincode::{Decode, Encode};
+use indexmap::IndexSet;
 use offtrace_format::{Counter, Nanos, Text};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::catalog::{Catalog, Sleeps};
-use crate::base::ids::{List, StackIx, ThreadIx};
+use crate::base::ids::{List, Position, StackIx, ThreadIx};
 use crate::base::interval::Interval;
 use crate::ingest::output::CpuSample;
 use crate::ingest::slice::{Cause, IdMap, Wait, WaitKind};
 
-/// Past this, as under process churn, a view sums the segments itself, by what it tells apart.
-const MAX_ROWS: usize = 1 << 18;
 const MAX_COUNTER_NAMES: usize = 32;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct Sum {
     pub time: Nanos,
     pub count: u64,
@@ -45,7 +44,7 @@ impl AddAssign for Sum {
 }
 
 /// Running and lost time have only `whole`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct Sums {
     pub whole: Sum,
     pub blocked: Sum,
@@ -113,29 +112,36 @@ impl AddAssign for CounterTotal {
     }
 }
 
-/// The sums of some waits. The flag in a key says that they have a length that is wanted.
+/// The sums of some waits, by thread and kind, and by whether their length is wanted.
 #[derive(Default)]
-pub struct WaitSums(FxHashMap<(ThreadIx, WaitKind, bool), (Sums, Sleeps)>);
+pub struct WaitSums(Vec<((ThreadIx, WaitKind, bool), Sums, Sleeps)>);
 
 impl WaitSums {
     pub fn of(waits: &[Wait], window: Interval, lengths: &RangeInclusive<Nanos>) -> Self {
-        let mut rows = Self::default();
+        let (mut rows, mut positions) = (Vec::new(), FxHashMap::<(u64, u32), u32>::default());
         for wait in waits.iter().filter_map(|wait| wait.within(window)) {
-            let key = (wait.thread, wait.kind(), lengths.contains(&wait.length()));
-            let (sums, sleeps) = rows.0.entry(key).or_default();
+            let (kind, is_wanted) = (wait.kind(), lengths.contains(&wait.length()));
+            // As plain numbers, which are compared in two steps.
+            let key = (kind.bits(), (wait.thread.get() as u32) << 1 | u32::from(is_wanted));
+            let position = positions.get(&key).copied().unwrap_or_else(|| {
+                rows.push(((wait.thread, kind, is_wanted), Sums::default(), Sleeps::default()));
+                *positions.entry(key).or_insert(rows.len() as u32 - 1)
+            });
+            let (_, sums, sleeps) = &mut rows[position as usize];
             sums.add(&wait);
             let has_ended = wait.cause == Cause::Slept && !wait.is_cut_at_end;
             sleeps.ended += u64::from(has_ended);
             sleeps.woken += u64::from(has_ended && wait.actor.is_some());
         }
-        rows
+        Self(rows)
     }
 }
 
+/// The waits of one thread and kind in one segment that have a wanted length.
+pub type WaitTotal = (ThreadIx, WaitKind, Sums);
+
 #[derive(Default)]
 pub struct Totals {
-    waits: IndexMap<(ThreadIx, WaitKind), Sums, FxBuildHasher>,
-    has_overflowed: bool,
     /// Those of all waits in the window, whatever their length.
     pub kinds: IndexSet<WaitKind, FxBuildHasher>,
     /// The running time that the samples stand for, and their number.
@@ -146,19 +152,20 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// The waits of the wanted lengths. `None` if they are of too many kinds to keep.
-    pub fn waits(&self) -> Option<impl Iterator<Item = (ThreadIx, WaitKind, Sums)>> {
-        let rows = self.waits.iter().map(|(&(thread, kind), &sums)| (thread, kind, sums));
-        (!self.has_overflowed).then_some(rows)
-    }
-
     pub fn counter(&self, thread: ThreadIx, counter: usize) -> CounterTotal {
         self.counters.get(thread).and_then(|own| own.get(counter)).copied().unwrap_or_default()
     }
 
-    /// `ids` is `None` for sums that are in the model's terms already.
-    pub(super) fn add_waits(&mut self, rows: WaitSums, ids: Option<&IdMap>, catalog: &mut Catalog) {
-        for ((mut at, mut kind, is_wanted), (sums, sleeps)) in rows.0 {
+    /// Adds to the threads' parts, and returns the rows to keep. `ids` is `None` for sums that are
+    /// in the model's terms already.
+    pub(super) fn add_waits(
+        &mut self,
+        rows: WaitSums,
+        ids: Option<&IdMap>,
+        catalog: &mut Catalog,
+    ) -> Vec<WaitTotal> {
+        let mut wanted = Vec::new();
+        for ((mut at, mut kind, is_wanted), sums, sleeps) in rows.0 {
             if let Some(ids) = ids {
                 (at, kind.stack) = (ids.thread(at), ids.stack(kind.stack));
             }
@@ -167,13 +174,9 @@ impl Totals {
             thread.parts.runnable += sums.runnable.time;
             thread.sleeps += sleeps;
             self.kinds.insert(kind);
-            if is_wanted && !self.has_overflowed {
-                *self.waits.entry((at, kind)).or_default() += sums;
-            }
-            if self.waits.len() > MAX_ROWS {
-                (self.waits, self.has_overflowed) = (IndexMap::default(), true);
-            }
+            wanted.extend(is_wanted.then_some((at, kind, sums)));
         }
+        wanted
     }
 
     pub(super) fn add_cpu_sample(&mut self, sample: &CpuSample, ids: &IdMap) {

@@ -23,8 +23,6 @@ use crate::stacks::classify::reasons::ReasonIx;
 /// The groups of a [`Load`]: all waits, those that are walked, and those that are watched.
 const ALL: usize = 0;
 const WATCHED: [usize; 2] = [2, 3];
-/// The slices that the walks of a small input may look at. A large one gets half of its waits.
-const MIN_WALK_BUDGET: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct HeadRow {
@@ -60,7 +58,6 @@ pub struct ChainsReducer<'a> {
     loads: FxHashMap<Step, Load>,
     /// By signature: one of those has it. It spares most waits the look-up.
     is_special: Vec<bool>,
-    walk_budget: u64,
 }
 
 impl<'a> ChainsReducer<'a> {
@@ -83,9 +80,8 @@ impl<'a> ChainsReducer<'a> {
                 is_special[signature.get()] = true;
             }
         }
-        let walk_budget = MIN_WALK_BUDGET / analysis.model.counts.segments.max(1);
         let graph = WakeGraph::new(analysis, vocabulary);
-        Self { graph, selection: &analysis.selection, roots, loads, is_special, walk_budget }
+        Self { graph, selection: &analysis.selection, roots, loads, is_special }
     }
 
     pub fn why(&self, chains: &Chains) -> Why {
@@ -132,11 +128,7 @@ impl Reducer for ChainsReducer<'_> {
         }
         let all = OffCpuSlices::new(segment);
         let swept = sweep(&self.graph, all, |wait, link| self.load_of(wait, link, segment));
-        let budget = self.walk_budget.max(segment.slices.waits.len() as u64 / 2);
-        Chains {
-            tree: walk(&self.graph, all, &swept, budget),
-            ends: swept.ends.into_iter().collect(),
-        }
+        Chains { tree: walk(&self.graph, all, &swept), ends: swept.ends.into_iter().collect() }
     }
 
     fn merge(&self, chains: &mut Chains, part: Chains) {

@@ -1,9 +1,10 @@
-//! A forest whose edges come and go, and which knows each node's root and each subtree's load.
-//!
-//! It is a link-cut tree (Sleator and Tarjan), so an operation takes logarithmic time even in a
-//! convoy of thousands of threads. Each path is a splay tree, ordered from the root downwards.
+//! Trees whose edges come and go, and which know each node's root and each subtree's load.
 
 use std::ops::{Add, Sub};
+
+/// A plain forest may climb this many edges for each operation, and so many more in all.
+const STEPS_PER_OPERATION: i64 = 24;
+const SPARE_STEPS: i64 = 1 << 16;
 
 /// How many blocked waits of each of a few groups point into a subtree.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,147 +28,76 @@ impl Sub for Load {
     }
 }
 
-/// A node of its own, so that reading through it needs no test. Its sum stays zero.
-const NONE: usize = 0;
-const ABOVE: usize = 0;
-const BELOW: usize = 1;
-
-#[derive(Clone, Copy, Default)]
-struct Node {
-    /// In its splay tree. For the top of one, the node that the whole path hangs from.
-    parent: u32,
-    children: [u32; 2],
-    /// Of its splay subtree, with all paths that hang from that.
-    sum: Load,
-}
-
-pub struct Forest(Vec<Node>);
-
-impl Default for Forest {
-    fn default() -> Self {
-        Self(vec![Node::default()])
-    }
-}
-
-impl Forest {
+pub trait Forest: Default {
     /// Nodes are numbered from 1.
-    pub fn add_node(&mut self) -> usize {
-        self.0.push(Node::default());
-        self.0.len() - 1
-    }
+    fn add_node(&mut self) -> usize;
 
     /// Hangs the root `child` from `parent`, with `own` more load. Returns the new root, or `None`
     /// and does nothing if that would close a cycle.
-    #[inline]
-    pub fn link(&mut self, child: usize, parent: usize, own: Load) -> Option<usize> {
-        self.expose(parent);
-        let root = Some(self.highest(parent)).filter(|&root| root != child)?;
-        self.splay(child);
-        let added = self.0[child].sum + own;
-        (self.0[child].parent, self.0[child].sum) = (parent as u32, added);
-        self.0[parent].sum = self.0[parent].sum + added;
-        self.splay(root);
-        Some(root)
-    }
+    fn link(&mut self, child: usize, parent: usize, own: Load) -> Option<usize>;
 
-    /// Undoes a [`link`](Self::link). Returns the former root, and the load of what hangs from `child`.
-    #[inline]
-    pub fn cut(&mut self, child: usize, own: Load) -> (usize, Load) {
-        self.expose(child);
-        let above = std::mem::take(&mut self.0[child].children[ABOVE]) as usize;
-        self.0[above].parent = NONE as u32;
-        self.0[child].sum = self.0[child].sum - self.0[above].sum - own;
-        let root = self.highest(above);
-        self.splay(root);
-        (root, self.0[child].sum)
-    }
+    /// Undoes a link. Returns the former root, and the load of what hangs from `child`.
+    fn cut(&mut self, child: usize, own: Load) -> (usize, Load);
 
-    /// Makes the path from the root to `node` one splay tree, with `node` on top.
-    #[inline]
-    fn expose(&mut self, node: usize) {
-        let (mut top, mut below) = (node, NONE);
-        while top != NONE {
-            self.splay(top);
-            // A sum holds what hangs from a path as well as the path, so no sum changes.
-            self.0[top].children[BELOW] = below as u32;
-            (top, below) = (self.0[top].parent as usize, top);
-        }
-        self.splay(node);
-    }
+    fn is_too_slow(&self) -> bool;
+}
 
-    #[inline]
-    fn highest(&self, mut node: usize) -> usize {
-        while self.0[node].children[ABOVE] != NONE as u32 {
-            node = self.0[node].children[ABOVE] as usize;
-        }
-        node
-    }
+/// Climbs to the root in each operation, which is quickest while the chains are short.
+pub struct PlainForest {
+    /// Each node's parent or 0, and the load of its subtree.
+    nodes: Vec<(usize, Load)>,
+    steps_left: i64,
+}
 
-    /// Which child of its parent it is. `None` at the top of a splay tree.
-    #[inline]
-    fn side(&self, node: usize) -> Option<usize> {
-        self.0[self.0[node].parent as usize].children.iter().position(|&child| child == node as u32)
-    }
-
-    #[inline]
-    fn splay(&mut self, node: usize) {
-        while let Some(side) = self.side(node) {
-            let parent = self.0[node].parent as usize;
-            match self.side(parent) {
-                None => return self.rotate(node, side),
-                Some(above) if above == side => {
-                    self.rotate(parent, side);
-                    self.rotate(node, side);
-                }
-                Some(above) => {
-                    self.rotate(node, side);
-                    self.rotate(node, above);
-                }
-            }
-        }
-    }
-
-    #[inline]
-    fn rotate(&mut self, node: usize, side: usize) {
-        let parent = self.0[node].parent as usize;
-        let (grandparent, inner) = (self.0[parent].parent, self.0[node].children[1 - side]);
-        if let Some(side) = self.side(parent) {
-            self.0[grandparent as usize].children[side] = node as u32;
-        }
-        let total = self.0[parent].sum;
-        self.0[parent].sum = total - self.0[node].sum + self.0[inner as usize].sum;
-        (self.0[parent].parent, self.0[parent].children[side]) = (node as u32, inner);
-        (self.0[node].parent, self.0[node].children[1 - side]) = (grandparent, parent as u32);
-        (self.0[node].sum, self.0[inner as usize].parent) = (total, parent as u32);
+impl Default for PlainForest {
+    fn default() -> Self {
+        Self { nodes: vec![Default::default()], steps_left: SPARE_STEPS }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn it_agrees_with_plain_parent_pointers() {
-        const NODES: usize = 40;
-        let (mut random, mut forest) = (fastrand::Rng::with_seed(1), Forest::default());
-        (1..=NODES).for_each(|node| assert_eq!(forest.add_node(), node));
-        let mut parents = [None; NODES + 1];
-        let own = |node: usize| Load([1, node as u32, 0, 0]);
-        for _ in 0..20_000 {
-            let (node, other) = (random.usize(1..=NODES), random.usize(1..=NODES));
-            let known = parents;
-            let ancestors = |node| std::iter::successors(Some(node), |&node: &usize| known[node]);
-            if parents[node].is_none() {
-                let root = ancestors(other).last().filter(|&root| root != node);
-                assert_eq!(forest.link(node, other, own(node)), root);
-                parents[node] = root.map(|_| other);
-            } else if random.u8(..4) == 0 {
-                let below =
-                    (1..=NODES).filter(|&of| ancestors(of).skip(1).any(|above| above == node));
-                let load = below.fold(Load::default(), |load, below| load + own(below));
-                assert_eq!(forest.cut(node, own(node)), (ancestors(node).last().unwrap(), load));
-                parents[node] = None;
+impl PlainForest {
+    /// Adds to the loads from `node` up, and returns the root.
+    #[inline]
+    fn climb(&mut self, mut node: usize, load: Load) -> usize {
+        self.steps_left += STEPS_PER_OPERATION;
+        loop {
+            let (parent, sum) = &mut self.nodes[node];
+            *sum = *sum + load;
+            if *parent == 0 {
+                return node;
             }
+            (node, self.steps_left) = (*parent, self.steps_left - 1);
         }
+    }
+}
+
+impl Forest for PlainForest {
+    fn add_node(&mut self) -> usize {
+        self.nodes.push(Default::default());
+        self.nodes.len() - 1
+    }
+
+    #[inline]
+    fn link(&mut self, child: usize, parent: usize, own: Load) -> Option<usize> {
+        let added = self.nodes[child].1 + own;
+        let root = self.climb(parent, added);
+        if root == child {
+            self.climb(parent, Load::default() - added);
+            return None;
+        }
+        self.nodes[child] = (parent, added);
+        Some(root)
+    }
+
+    #[inline]
+    fn cut(&mut self, child: usize, own: Load) -> (usize, Load) {
+        let (parent, load) = self.nodes[child];
+        self.nodes[child] = (0, load - own);
+        (self.climb(parent, Load::default() - load), load - own)
+    }
+
+    #[inline]
+    fn is_too_slow(&self) -> bool {
+        self.steps_left < 0
     }
 }

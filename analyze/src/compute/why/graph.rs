@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::step::{Head, Step, Vocabulary};
 use crate::base::ids::{List, NameIx, OutsiderIx, SignatureIx, StackIx, ThreadIx};
 use crate::base::interval::Interval;
+use crate::base::words::share;
 use crate::compute::analysis::Analysis;
 use crate::ingest::slice::{Actor, Wait, WaitKind, Waker};
 use crate::model::catalog::Catalog;
@@ -29,19 +30,23 @@ pub struct Link {
 /// Plain tables, which the workers of a scan share.
 pub struct WakeGraph<'a> {
     catalog: &'a Catalog,
+    duration: Nanos,
     threads: &'a List<ThreadIx, NameIx>,
     outsiders: &'a List<OutsiderIx, Option<NameIx>>,
-    kinds: FxHashMap<WaitKind, (SignatureIx, ReasonIx)>,
+    /// By the bits of the kind.
+    kinds: FxHashMap<u64, (SignatureIx, ReasonIx)>,
     interrupts: FxHashMap<StackIx, Interrupt>,
 }
 
 impl<'a> WakeGraph<'a> {
     pub fn new(analysis: &Analysis<'a>, vocabulary: &'a Vocabulary) -> Self {
-        let with_reason =
-            |(&kind, &signature)| (kind, (signature, vocabulary.signature(signature).reason));
+        let with_reason = |(kind, &signature): (&WaitKind, _)| {
+            (kind.bits(), (signature, vocabulary.signature(signature).reason))
+        };
         let interrupt = |stack| Some((stack, analysis.classifier.interrupt(stack)?));
         Self {
             catalog: analysis.catalog,
+            duration: analysis.catalog.duration(),
             threads: &vocabulary.threads,
             outsiders: &vocabulary.outsiders,
             kinds: vocabulary.kinds.iter().map(with_reason).collect(),
@@ -54,19 +59,27 @@ impl<'a> WakeGraph<'a> {
         self.threads[thread]
     }
 
+    pub fn thread_count(&self) -> usize {
+        self.threads.len()
+    }
+
+    pub fn share_of_input(&self, time: Interval) -> f64 {
+        share(time.length(), self.duration)
+    }
+
     pub fn birth(&self, thread: ThreadIx) -> Nanos {
         self.catalog.threads[thread].observed.start
     }
 
     /// `None` for a wait that has no blocked part in the window.
-    #[inline]
+    #[inline(always)]
     pub fn link(&self, wait: &Wait) -> Option<Link> {
-        let &(signature, reason) = self.kinds.get(&wait.kind())?;
+        let &(signature, reason) = self.kinds.get(&wait.kind().bits())?;
         let step = Step::Blocked(self.name(wait.thread), signature);
         Some(Link { step, reason, ending: self.ending(wait, reason) })
     }
 
-    #[inline]
+    #[inline(always)]
     fn ending(&self, wait: &Wait, reason: ReasonIx) -> Ending {
         let waker = wait.waker().map(|Waker { actor, stack }| (actor, stack));
         Ending::Head(match (reason, waker) {

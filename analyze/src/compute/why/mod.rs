@@ -8,6 +8,7 @@
 pub mod chains;
 mod forest;
 mod graph;
+mod link_cut;
 pub mod step;
 mod sweep;
 pub mod tree;

@@ -1,15 +1,16 @@
 //! Goes back through one segment, and gives each instant of each wait to the head of its chain.
 
-use std::collections::BinaryHeap;
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
 
 use indexmap::IndexMap;
 use offtrace_format::Nanos;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::forest::{Forest, Load};
+use super::forest::{Forest, Load, PlainForest};
 use super::graph::{Ending, Link, OffCpuSlices, WakeGraph};
+use super::link_cut::LinkCutForest;
 use super::step::{Head, Step};
-use crate::base::ids::ThreadIx;
+use crate::base::ids::{Position, ThreadIx};
 use crate::ingest::slice::{Evidence, Wait};
 
 /// The group of a [`Load`] whose chains are to be walked.
@@ -34,6 +35,7 @@ pub struct Swept {
 /// What a thread is doing at the sweep's instant. All positions are in [`Swept::ends`].
 #[derive(Default)]
 struct ThreadState {
+    thread: Option<ThreadIx>,
     /// Where time goes that ends at it.
     end: usize,
     /// The time after this has been booked.
@@ -51,23 +53,36 @@ struct ThreadState {
     slices: Vec<u32>,
 }
 
+/// An edge of a wait that the sweep has yet to pass, as one number that is quick to compare: its
+/// time, whether it is the beginning, and its thread's node.
+///
 /// Going backwards, a wait is first woken and then begins. At one instant beginnings go first, so
 /// that a thread that wakes another and sleeps at once is still running for the wake-up.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Edge {
-    Woken,
-    Began,
+struct Edge(u128);
+
+impl Edge {
+    #[inline]
+    fn new(time: Nanos, is_beginning: bool, node: usize) -> Self {
+        Self(u128::from(time.0) << 64 | u128::from(is_beginning) << 32 | node as u128)
+    }
+
+    #[inline]
+    fn parts(self) -> (Nanos, bool, usize) {
+        (Nanos((self.0 >> 64) as u64), self.0 >> 32 & 1 == 1, self.0 as u32 as usize)
+    }
 }
 
-struct Sweep<'a, F> {
+struct Sweep<'a, F, L> {
     graph: &'a WakeGraph<'a>,
     all: OffCpuSlices<'a>,
-    load_of: F,
-    forest: Forest,
-    nodes: FxHashMap<ThreadIx, usize>,
+    load_of: &'a L,
+    forest: F,
+    /// For each thread of the model, its node or 0.
+    nodes: Vec<u32>,
     /// By node.
     threads: Vec<ThreadState>,
-    due: BinaryHeap<(Nanos, Edge, u32)>,
+    due: BinaryHeap<Edge>,
     out: Swept,
 }
 
@@ -77,47 +92,68 @@ pub fn sweep(
     all: OffCpuSlices,
     load_of: impl Fn(&Wait, &Link) -> Load,
 ) -> Swept {
-    let (forest, nodes, due, out) = Default::default();
-    let threads = vec![ThreadState::default()];
-    let mut sweep = Sweep { graph, all, load_of, forest, nodes, threads, due, out };
-    for position in all.backward() {
-        let slice = all.get(position);
-        if slice.time.is_empty() {
-            continue;
-        }
-        sweep.go_back_to(slice.time.end);
-        let node = sweep.node(slice.thread);
-        let state = &mut sweep.threads[node];
-        state.slices.push(position);
-        let end = if slice.wait.is_some() { state.run_queue } else { state.lost };
-        sweep.change(node, slice.time.end, end);
-        let edge = if slice.ready > slice.time.start { Edge::Woken } else { Edge::Began };
-        sweep.due.push((slice.ready, edge, node as u32));
-    }
-    sweep.go_back_to(Nanos::ZERO);
-    let slices = |(thread, node): (ThreadIx, usize)| {
-        (thread, std::mem::take(&mut sweep.threads[node].slices))
-    };
-    Swept { slices: sweep.nodes.into_iter().map(slices).collect(), ..sweep.out }
+    let plain = Sweep::<PlainForest, _>::new(graph, all, &load_of).run();
+    plain.or_else(|| Sweep::<LinkCutForest, _>::new(graph, all, &load_of).run()).unwrap_or_default()
 }
 
-impl<F: Fn(&Wait, &Link) -> Load> Sweep<'_, F> {
+impl<'a, F: Forest, L: Fn(&Wait, &Link) -> Load> Sweep<'a, F, L> {
+    fn new(graph: &'a WakeGraph<'a>, all: OffCpuSlices<'a>, load_of: &'a L) -> Self {
+        let (forest, due, out) = Default::default();
+        let (nodes, threads) = (vec![0; graph.thread_count()], vec![ThreadState::default()]);
+        Self { graph, all, load_of, forest, nodes, threads, due, out }
+    }
+
+    /// `None` if the chains are too long for this kind of forest.
+    fn run(mut self) -> Option<Swept> {
+        // The last slice's wake-up is usually the next edge of all, and then needs no queueing.
+        let mut woken = None;
+        for position in self.all.backward() {
+            let slice = self.all.get(position);
+            if slice.time.is_empty() {
+                continue;
+            }
+            self.go_back_to(slice.time.end, woken)?;
+            let node = self.node(slice.thread);
+            let state = &mut self.threads[node];
+            state.slices.push(position);
+            let end = if slice.wait.is_some() { state.run_queue } else { state.lost };
+            self.change(node, slice.time.end, end);
+            woken = Some(Edge::new(slice.ready, slice.ready == slice.time.start, node));
+        }
+        self.go_back_to(Nanos::ZERO, woken)?;
+        let slices =
+            self.threads.into_iter().filter_map(|state| Some((state.thread?, state.slices)));
+        Some(Swept { slices: slices.collect(), ..self.out })
+    }
+
     #[inline]
-    fn go_back_to(&mut self, time: Nanos) {
-        while let Some(&(at, edge, node)) = self.due.peek().filter(|(at, ..)| *at >= time) {
-            self.due.pop();
-            match edge {
-                Edge::Woken => self.block(node as usize, at),
-                Edge::Began => self.unblock(node as usize, at),
+    fn go_back_to(&mut self, time: Nanos, mut fresh: Option<Edge>) -> Option<()> {
+        let bound = Edge::new(time, false, 0);
+        if let Some(edge) = fresh.take_if(|edge| *edge < bound || Some(&*edge) < self.due.peek()) {
+            self.due.push(edge);
+        }
+        while let Some(edge) = fresh.take().or_else(|| self.pop_due(bound)) {
+            match edge.parts() {
+                (at, true, node) => self.unblock(node, at),
+                (at, false, node) => self.block(node, at),
+            }
+            if self.forest.is_too_slow() {
+                return None;
             }
         }
+        Some(())
+    }
+
+    #[inline]
+    fn pop_due(&mut self, bound: Edge) -> Option<Edge> {
+        self.due.peek_mut().filter(|next| **next >= bound).map(PeekMut::pop)
     }
 
     #[inline]
     fn block(&mut self, node: usize, time: Nanos) {
         let Some(&position) = self.threads[node].slices.last() else { return };
         let slice = self.all.get(position);
-        self.due.push((slice.time.start, Edge::Began, node as u32));
+        self.due.push(Edge::new(slice.time.start, true, node));
         let Some((wait, link)) = slice.wait.and_then(|wait| Some((wait, self.graph.link(wait)?)))
         else {
             return;
@@ -191,7 +227,10 @@ impl<F: Fn(&Wait, &Link) -> Load> Sweep<'_, F> {
 
     #[inline]
     fn node(&mut self, thread: ThreadIx) -> usize {
-        self.nodes.get(&thread).copied().unwrap_or_else(|| self.add_thread(thread))
+        match self.nodes[thread.get()] {
+            0 => self.add_thread(thread),
+            node => node as usize,
+        }
     }
 
     #[cold]
@@ -201,6 +240,7 @@ impl<F: Fn(&Wait, &Link) -> Load> Sweep<'_, F> {
             [Head::OnCpu, Head::RunQueue, Head::NotStarted, Head::Lost]
                 .map(|head| self.end((head, Step::Busy(name, head), false)));
         let state = ThreadState {
+            thread: Some(thread),
             end: on_cpu,
             birth,
             on_cpu,
@@ -211,7 +251,7 @@ impl<F: Fn(&Wait, &Link) -> Load> Sweep<'_, F> {
         };
         self.threads.push(state);
         let node = self.forest.add_node();
-        self.nodes.insert(thread, node);
+        self.nodes[thread.get()] = node as u32;
         node
     }
 

@@ -13,9 +13,12 @@ use crate::base::ids::{NodeIx, ThreadIx};
 use crate::base::interval::Interval;
 use crate::ingest::slice::Evidence;
 
-const SAMPLES: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 16;
+/// These three are for a whole input, and are shared out among its segments.
+const MIN_WORK: u64 = 1 << 20;
+const MIN_SAMPLES: u64 = 1 << 11;
+const MAX_SAMPLES: u64 = 1 << 16;
 /// To learn how long the chains are.
-const TRIAL_SAMPLES: u64 = 64;
+const TRIAL_SAMPLES: u64 = 16;
 
 /// A blocked stretch that is yet to be explained.
 struct Pending {
@@ -37,8 +40,11 @@ struct Walk<'a> {
     scale: u64,
 }
 
-/// `budget` is roughly how many slices it may look at.
-pub fn walk(graph: &WakeGraph, all: OffCpuSlices, swept: &Swept, budget: u64) -> ChainTree {
+pub fn walk(graph: &WakeGraph, all: OffCpuSlices, swept: &Swept) -> ChainTree {
+    // A segment's part goes by its time, so that a short one takes little from the others.
+    let part = |amount: u64| (amount as f64 * graph.share_of_input(all.bounds)).ceil() as u64;
+    // How many slices it may look at.
+    let budget = part(MIN_WORK).max(all.segment.slices.waits.len() as u64 / 4);
     let fresh = || Walk {
         graph,
         all,
@@ -52,7 +58,7 @@ pub fn walk(graph: &WakeGraph, all: OffCpuSlices, swept: &Swept, budget: u64) ->
         return tree;
     }
     let work_per_sample = fresh().sample(TRIAL_SAMPLES).work.div_ceil(TRIAL_SAMPLES).max(1);
-    fresh().sample((budget / work_per_sample).clamp(*SAMPLES.start(), *SAMPLES.end())).tree
+    fresh().sample((budget / work_per_sample).clamp(part(MIN_SAMPLES), part(MAX_SAMPLES))).tree
 }
 
 impl Walk<'_> {
