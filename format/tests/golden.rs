@@ -72,3 +72,25 @@ fn the_writer_writes_the_specified_bytes() {
     assert_eq!(envelope[34..], closing.map(u32::to_le_bytes).concat());
     assert_eq!(common::read_all(writer.sink()).unwrap(), (events, Vec::new(), true));
 }
+
+#[test]
+fn sites_are_an_optional_column_with_an_entry_for_each_sampled_switch() {
+    let mut writer = Writer::new(Vec::new(), &common::header(3, 100)).unwrap();
+    common::define(&mut writer);
+    // Of the first five, only the last two are switch-outs with a sample.
+    let sites = [Some(SiteId(1)), Some(SiteId(2)), None, None, Some(SiteId(300))];
+    for (kind, site) in common::every_kind(|| 5).into_iter().zip(sites) {
+        writer
+            .event_at(&Event { time: Nanos(400), cpu: Cpu(1), tid: Tid(200), kind }, site)
+            .unwrap();
+    }
+    writer.close(Nanos(5000)).unwrap();
+
+    let plain = zstd::decode_all(&writer.sink()[50..]).unwrap();
+    // Site: none, then 300. END.
+    assert!(hex(&plain).ends_with(&"1400 03000000 00 ad02  0780 00000000".replace(' ', "")));
+    let Ok(Some(Item::Chunk(chunk))) = Reader::new(writer.sink().as_slice()).read() else {
+        panic!()
+    };
+    assert_eq!(chunk.sites, [(4, SiteId(300))]);
+}

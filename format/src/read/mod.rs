@@ -3,6 +3,7 @@
 mod columns;
 mod index;
 mod records;
+mod sites;
 mod sniff;
 mod source;
 
@@ -12,7 +13,7 @@ use crate::wire::envelope::{ENVELOPE_BYTES, Envelope, MAGIC};
 use crate::wire::limits::{MAX_CHUNK_BYTES, MAX_COMPRESSED_BYTES};
 use crate::wire::references::Defined;
 use crate::wire::tags::REQUIRED;
-use crate::{Anomaly, Dictionary, Event, FORMAT_VERSION, Fault, Header, Nanos, ReadError};
+use crate::{Anomaly, Dictionary, Event, FORMAT_VERSION, Fault, Header, Nanos, ReadError, SiteId};
 pub use index::{SegmentExtent, index};
 use source::Source;
 
@@ -45,6 +46,9 @@ pub struct Chunk {
     pub definitions: Dictionary,
     /// Its events, in time order.
     pub events: Vec<Event>,
+    /// The switch-outs that have a site, by their positions in `events`, in order. A wait that has
+    /// no stack is most likely to have one that the segment shows for the same site.
+    pub sites: Vec<(usize, SiteId)>,
     /// What it adds to the counts of anomalies.
     pub anomalies: Vec<Anomaly>,
     /// The writer finished here.

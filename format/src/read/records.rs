@@ -1,6 +1,6 @@
 //! Decodes the records of one decompressed chunk.
 
-use super::{Chunk, Failure, columns};
+use super::{Chunk, Failure, columns, sites};
 use crate::wire::envelope::Envelope;
 use crate::wire::limits::MAX_CHUNK_EVENTS;
 use crate::wire::references::Defined;
@@ -31,6 +31,7 @@ pub fn decode(
             record::HEADER if count == 1 => chunk.header = Some(payload::decode(bytes)?),
             record::EVENTS if chunk.events.is_empty() => {
                 chunk.events = columns::unpack(bytes, (chunk.start, chunk.end), defined)?;
+                chunk.sites = sites::unpack(bytes, &chunk.events)?;
             }
             record::HEADER | record::EVENTS => {
                 return Err(Fault::Malformed("the order of records").into());

@@ -90,6 +90,9 @@ impl Origin {
     pub const SOFTWARE: Self = Self(1);
     /// `/proc`, which tells no priority and no next thread.
     pub const PROC: Self = Self(2);
+    /// No stack was taken at this switch. If there is one, it is the only one that the wait's site
+    /// has shown.
+    pub const SITE: Self = Self(3);
 }
 
 /// The first argument of the system call that a thread blocked in.

@@ -34,6 +34,8 @@ ids! {
     FrameId;
     /// The position of a [`Stack`](crate::Stack) in its segment.
     StackId;
+    /// A place where one thread waits. The number holds within its segment.
+    SiteId;
 }
 
 impl Pid {

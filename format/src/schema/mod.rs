@@ -12,6 +12,6 @@ mod time;
 pub use dictionary::{CodeRange, Dictionary, Frame, Module, ModuleKind, Stack, Symbol};
 pub use event::*;
 pub use header::{Anomaly, Header, RecordingId};
-pub use ids::{Cpu, FrameId, IdList, ModuleId, ParseIdError, Pid, StackId, SymbolId, Tid};
+pub use ids::{Cpu, FrameId, IdList, ModuleId, ParseIdError, Pid, SiteId, StackId, SymbolId, Tid};
 pub use text::{Text, printable};
 pub use time::{Nanos, ParseTimeError};

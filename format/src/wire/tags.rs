@@ -14,7 +14,10 @@ pub mod record {
     pub const ANOMALY: u16 = 0x0008;
 }
 
-/// The columns of an `EVENTS` record, in the order of their tags.
+/// An optional column: the site of each switch-out with a sample.
+pub const SITE_COLUMN: u16 = 0x0014;
+
+/// The required columns of an `EVENTS` record, in the order of their tags.
 #[derive(Clone, Copy)]
 pub enum Column {
     Kind,

@@ -2,13 +2,15 @@
 
 use bincode::Encode;
 
-use crate::wire::tags::{Column, kind, object, record, waker};
+use crate::wire::tags::{Column, SITE_COLUMN, kind, object, record, waker};
 use crate::wire::{payload, tagged, varint};
-use crate::{Event, EventKind, Fault, Nanos, Object, Sample, Waker, Wakeup};
+use crate::{Event, EventKind, Fault, Nanos, Object, Sample, SiteId, Waker, Wakeup};
 
 #[derive(Default)]
 pub struct Columns {
     columns: [Vec<u8>; Column::COUNT],
+    sites: Vec<u8>,
+    has_sites: bool,
 }
 
 impl Columns {
@@ -17,15 +19,24 @@ impl Columns {
     }
 
     pub fn bytes(&self) -> usize {
-        self.columns.iter().map(Vec::len).sum()
+        self.columns.iter().map(Vec::len).sum::<usize>() + self.sites.len()
     }
 
     pub fn detail_bytes(&self) -> usize {
         self.columns[Column::Details as usize].len()
     }
 
-    pub fn push(&mut self, event: &Event, since_previous: Nanos) -> Result<(), Fault> {
+    pub fn push(
+        &mut self,
+        event: &Event,
+        since_previous: Nanos,
+        site: Option<SiteId>,
+    ) -> Result<(), Fault> {
         let kind = self.kind(&event.kind)?;
+        if matches!(kind, kind::SLEPT_SAMPLED | kind::PREEMPTED_SAMPLED) {
+            varint::put(&mut self.sites, site.map_or(0, |site| u64::from(site.0) + 1));
+            self.has_sites |= site.is_some();
+        }
         self.byte(Column::Kind, kind);
         let [low, high] = Column::for_time(kind);
         self.byte(low, since_previous.0 as u8);
@@ -38,7 +49,11 @@ impl Columns {
     /// Appends an `EVENTS` record and starts afresh. Returns where each column ends in `records`.
     pub fn move_into(&mut self, records: &mut Vec<u8>) -> Vec<usize> {
         let (mut payload, mut ends) = (Vec::new(), Vec::new());
-        for (tag, column) in Column::tags().zip(&mut self.columns) {
+        if !std::mem::take(&mut self.has_sites) {
+            self.sites.clear();
+        }
+        let required = Column::tags().zip(&mut self.columns);
+        for (tag, column) in required.chain([(SITE_COLUMN, &mut self.sites)]) {
             if !column.is_empty() {
                 tagged::put(&mut payload, tag, column);
                 ends.push(payload.len());

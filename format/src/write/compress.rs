@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use zstd::stream::write::Encoder;
 use zstd::zstd_safe::{CCtx, CParameter, ResetDirective, get_error_name};
 
-const LEVEL: i32 = 3;
+/// Columns gain little from the longer searches of higher levels, and the recorder pays for them.
+const LEVEL: i32 = 1;
 /// A smaller block does not earn the code tables that it needs.
 const MIN_BLOCK_BYTES: usize = 1024;
 
