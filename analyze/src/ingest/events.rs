@@ -2,12 +2,12 @@
 
 use offtrace_format::{
     self as format, Chunk, Cpu, Event, EventKind, LastSeen, Loss, Nanos, Origin, Pid, Present,
-    Ring, Sample, StackId, State, Waker, Wakeup,
+    Ring, Sample, SiteId, StackId, State, Waker, Wakeup,
 };
 
 use super::machine::{Detail, OpenWait, Phase, Step, Wake};
 use super::output::{Arrival, Change, CpuSample, Ingested, Introduction};
-use super::slice::{Actor, Address, Cause, Evidence, Object};
+use super::slice::{Actor, Address, Cause, Evidence, Object, Site};
 use super::threads::{ThreadTracker, add_outsider};
 use crate::base::error::Error;
 use crate::base::ids::{Position, StackIx};
@@ -51,13 +51,14 @@ impl Dispatcher {
         let start = out.time.start;
         let (opening, rest) =
             chunk.events.split_at(chunk.events.partition_point(|of| of.time <= start));
-        self.handle_all(opening);
+        let mut sites = chunk.sites.as_slice();
+        self.handle_all(opening, 0, &mut sites);
         if self.is_opening && chunk.end > start {
             self.is_opening = false;
             self.resolve_opening();
             self.out.add_change(Change::Opened);
         }
-        self.handle_all(rest);
+        self.handle_all(rest, opening.len(), &mut sites);
         discard(chunk.events);
         limits::check_threads(self.out.thread_count)?;
         limits::check_names(self.out.text_bytes)
@@ -75,9 +76,10 @@ impl Dispatcher {
         }
     }
 
+    /// `first` is the position of the first event in its chunk, which `sites` go by.
     #[inline(never)]
-    fn handle_all(&mut self, events: &[Event]) {
-        for event in events {
+    fn handle_all(&mut self, events: &[Event], first: usize, sites: &mut &[(usize, SiteId)]) {
+        for (position, event) in (first..).zip(events) {
             let Event { time, cpu, tid, .. } = *event;
             match &event.kind {
                 EventKind::SwitchIn => {
@@ -86,10 +88,16 @@ impl Dispatcher {
                 EventKind::SwitchOut(switch) => {
                     let counts = &mut self.out.counts;
                     counts.switches += 1;
-                    counts.sampled_switches += u64::from(switch.sample.is_some());
+                    counts.sampled_switches +=
+                        u64::from(switch.sample.is_some_and(|of| !is_site_only(&of)));
                     counts.rate_limited_samples +=
                         u64::from(switch.sample.is_some_and(|sample| sample.period > 1));
-                    let detail = switch.sample.map(|sample| self.detail(&sample));
+                    let mut detail = switch.sample.map(|sample| self.detail(&sample));
+                    if let (Some(detail), [(at, site), later @ ..]) = (&mut detail, *sites)
+                        && *at == position
+                    {
+                        (detail.site, *sites) = (Some(Site::new(*site)), later);
+                    }
                     let step = Step::SwitchOut { preempted: switch.preempted, detail };
                     self.threads.step(tid, time, step, &mut self.out);
                     if time < self.lost_until {
@@ -203,7 +211,9 @@ impl Dispatcher {
             LastSeen::SwitchOut(time, switch) => {
                 let sampled = switch.sample.map(|sample| self.detail(&sample));
                 let asleep = probe.filter(|probe| probe.state != State::RUNNABLE);
-                let wait = OpenWait::after_switch(time, switch.preempted, sampled.or(asleep));
+                let both = sampled.zip(asleep).map(|(sampled, probe)| sampled.or_probed(probe));
+                let detail = both.or(sampled).or(asleep);
+                let wait = OpenWait::after_switch(time, switch.preempted, detail);
                 Phase::Waiting(OpenWait { wake, ..wait })
             }
             _ => Phase::Unknown,
@@ -216,9 +226,12 @@ impl Dispatcher {
         Detail {
             state: sample.state,
             stack: position(sample.stack),
-            period: sample.period.try_into().unwrap_or(u16::MAX),
+            period: sample.period.try_into().unwrap_or(u8::MAX),
+            site: is_site_only(sample).then_some(Site::UNKNOWN),
             evidence: if sample.origin == Origin::PROC {
                 Evidence::Probed
+            } else if is_site_only(sample) {
+                Evidence::None
             } else {
                 Evidence::Sampled
             },
@@ -241,6 +254,12 @@ impl Dispatcher {
         };
         Wake { time, by, stack: position(wakeup.stack) }
     }
+}
+
+/// The switch was not sampled, and its site has shown several stacks or none yet.
+#[inline]
+fn is_site_only(sample: &Sample) -> bool {
+    sample.origin == Origin::SITE && sample.stack.is_none()
 }
 
 #[inline]

@@ -5,7 +5,9 @@
 
 use offtrace_format::{Cpu, Nanos, State};
 
-use super::slice::{Actor, Cause, Evidence, IdMap, Missing, Object, Run, Slice, Unknown, Wait};
+use super::slice::{
+    Actor, Cause, Evidence, IdMap, Missing, Object, Run, Site, Slice, Unknown, Wait,
+};
 use crate::base::ids::{StackIx, ThreadIx};
 use crate::base::interval::Interval;
 
@@ -56,7 +58,8 @@ pub struct Detail {
     pub state: State,
     pub stack: Option<StackIx>,
     /// One switch in so many was sampled.
-    pub period: u16,
+    pub period: u8,
+    pub site: Option<Site>,
     pub evidence: Evidence,
     pub object: Option<Object>,
     /// Who took the CPU from a preempted thread.
@@ -64,8 +67,17 @@ pub struct Detail {
 }
 
 impl Detail {
+    /// What a switch told, with the stack from `/proc` if it had none.
+    pub fn or_probed(self, probe: Self) -> Self {
+        match self.stack {
+            Some(_) => self,
+            None => Self { site: self.site, object: self.object.or(probe.object), ..probe },
+        }
+    }
+
     fn translate(&mut self, ids: &IdMap) {
         self.stack = ids.stack(self.stack);
+        self.site = self.site.and(Some(Site::UNKNOWN));
         self.preemptor = self.preemptor.map(|actor| ids.actor(actor));
     }
 }
@@ -219,10 +231,8 @@ impl Machine {
             (Step::Probed { detail, .. }, Phase::Waiting(wait)) => {
                 if wait.cause == Cause::Slept && detail.state != State::RUNNABLE {
                     wait.early_wake = None;
-                    wait.detail = Some(match wait.detail {
-                        Some(sampled) if sampled.stack.is_some() => sampled,
-                        _ => detail,
-                    });
+                    wait.detail =
+                        Some(wait.detail.map_or(detail, |sampled| sampled.or_probed(detail)));
                 }
                 return None;
             }
@@ -292,6 +302,7 @@ impl Machine {
             object: open.detail.and_then(|detail| detail.object),
             evidence: open.detail.map_or(Evidence::None, |detail| detail.evidence),
             period: open.detail.map_or(1, |detail| detail.period),
+            site: open.detail.and_then(|detail| detail.site),
             actor,
             waker_stack: wake.and_then(|wake| wake.stack),
             is_cut_at_start: open.began.is_none_or(|began| began < start),
@@ -324,6 +335,7 @@ mod tests {
                 state,
                 stack: None,
                 period: 1,
+                site: None,
                 evidence: Evidence::Probed,
                 object: None,
                 preemptor: None,

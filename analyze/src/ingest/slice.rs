@@ -1,7 +1,9 @@
 //! The slices that a thread's time is cut into: runs, waits and unknown time.
 
+use std::num::NonZeroU16;
+
 use bincode::{Decode, Encode};
-use offtrace_format::{Cpu, Nanos, State};
+use offtrace_format::{Cpu, Nanos, SiteId, State};
 
 use crate::base::ids::{OutsiderIx, Position, StackIx, TargetIx, ThreadIx};
 use crate::base::interval::Interval;
@@ -47,8 +49,9 @@ pub struct Wait {
     pub object: Option<Object>,
     /// Where the state, the stack, the object and a preemptor come from.
     pub evidence: Evidence,
-    /// One switch in so many was sampled.
-    pub period: u16,
+    /// One switch in so many was sampled, or in more.
+    pub period: u8,
+    pub site: Option<Site>,
     /// Who woke it, or who preempted it.
     pub actor: Option<Actor>,
     pub waker_stack: Option<StackIx>,
@@ -152,7 +155,7 @@ pub enum Cause {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Evidence {
-    /// The switch was not sampled.
+    /// The switch was not sampled. At a site, its state and object are known all the same.
     None,
     Sampled,
     /// Read from `/proc`, which is only done for waits that last.
@@ -167,6 +170,20 @@ pub enum Object {
     /// Its target is not known for the time of the wait.
     Descriptor(u32),
     Target(TargetIx),
+}
+
+/// Tells one thread's sites apart, within one segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub struct Site(NonZeroU16);
+
+impl Site {
+    /// A site of another segment, or beyond those that can be told apart. It matches none.
+    pub const UNKNOWN: Self = Self(NonZeroU16::MAX);
+
+    #[inline]
+    pub fn new(id: SiteId) -> Self {
+        Self(NonZeroU16::MIN.saturating_add(id.0.try_into().unwrap_or(u16::MAX)))
+    }
 }
 
 /// In two halves, which need less padding in a wait.

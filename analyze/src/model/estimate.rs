@@ -2,23 +2,30 @@
 //!
 //! It takes the state, stack and object of the nearest sampled wait of its class, within its
 //! segment. Nearness keeps a program's phases apart, and each sample so stands for the waits that
-//! it was taken in place of. No time changes by this.
+//! it was taken in place of. A wait with a site has its own state and object, and takes a stack only
+//! from that site. No time changes by this.
+
+use std::collections::{BTreeMap, VecDeque};
 
 use offtrace_format::Nanos;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::ids::{StackIx, ThreadIx};
-use crate::ingest::slice::{Cause, Evidence, IdMap, Wait};
+use crate::ingest::slice::{Cause, Evidence, IdMap, Site, Wait};
 
 /// From 34 ms on, whether `/proc` was read in time no longer depends on a wait's length. Below
 /// that, the waits that were read are the longer ones, and say nothing about the rest.
 const FIRST_FAIRLY_PROBED_POWER: u8 = 25;
+
+/// Taking a stack adds tens of microseconds to a wait, so at a site all below 66 µs are one class.
+const LEAST_POWER_AT_SITE: u8 = 15;
 
 /// Waits that may stand for each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Class {
     thread: ThreadIx,
     cause: Cause,
+    site: Option<Site>,
     /// The power of two of their length.
     power: u8,
 }
@@ -27,9 +34,16 @@ impl Class {
     /// Only a wait of which both switches were seen has a known length.
     #[inline]
     fn of(wait: &Wait) -> Option<Self> {
-        let power = (wait.length().0 | 1).ilog2() as u8;
-        (!wait.is_cut()).then_some(Self { thread: wait.thread, cause: wait.cause, power })
+        let Wait { thread, cause, site, .. } = *wait;
+        let is_comparable = !wait.is_cut() && site != Some(Site::UNKNOWN);
+        is_comparable.then(|| Self { thread, cause, site, power: power(wait) })
     }
+}
+
+#[inline]
+fn power(wait: &Wait) -> u8 {
+    let power = (wait.length().0 | 1).ilog2() as u8;
+    if wait.site.is_some() { power.max(LEAST_POWER_AT_SITE) } else { power }
 }
 
 /// How much unsampled time the samples of one stack and class stand for.
@@ -85,6 +99,7 @@ pub fn estimate(waits: &mut [Wait], also_for: impl Iterator<Item = ThreadIx>) ->
     }
     let threads: FxHashSet<ThreadIx> = classes.keys().map(|of| of.thread).chain(also_for).collect();
     if threads.is_empty() {
+        lend_across_lengths(waits);
         return EarlyDonors::default();
     }
     for (position, wait) in (0..).zip(&*waits) {
@@ -117,10 +132,41 @@ pub fn estimate(waits: &mut [Wait], also_for: impl Iterator<Item = ThreadIx>) ->
             lend(&donor, &mut waits[position]);
         }
     }
+    lend_across_lengths(waits);
     let first = |(class, (donors, _)): (Class, (Vec<u32>, usize))| {
         Some((class, waits[*donors.first()? as usize]))
     };
     EarlyDonors(donors.into_iter().filter_map(first).collect())
+}
+
+/// A site says more than a length. So a wait whose class has no donor takes, in turn, the stacks of
+/// its site's waits of the nearest length, however those were seen.
+fn lend_across_lengths(waits: &mut [Wait]) {
+    let site_of =
+        |wait: &Wait| Some((wait.thread, wait.site.filter(|&site| site != Site::UNKNOWN)?));
+    let needy = waits.iter().filter(|wait| wait.evidence == Evidence::None).filter_map(site_of);
+    let mut donors: FxHashMap<_, BTreeMap<u8, VecDeque<usize>>> =
+        needy.map(|site| (site, BTreeMap::new())).collect();
+    if donors.is_empty() {
+        return;
+    }
+    for (position, wait) in waits.iter().enumerate() {
+        let is_seen = wait.stack.is_some() && wait.evidence != Evidence::Estimated;
+        if let Some(own) = site_of(wait).filter(|_| is_seen).and_then(|site| donors.get_mut(&site))
+        {
+            own.entry(power(wait)).or_default().push_back(position);
+        }
+    }
+    for position in 0..waits.len() {
+        let wait = waits[position];
+        let own = site_of(&wait).filter(|_| wait.evidence == Evidence::None);
+        let classes = own.and_then(|site| donors.get_mut(&site)).into_iter().flatten();
+        if let Some((_, turns)) = classes.min_by_key(|(own, _)| own.abs_diff(power(&wait))) {
+            turns.rotate_left(1);
+            let donor = waits[turns[0]];
+            lend(&donor, &mut waits[position]);
+        }
+    }
 }
 
 impl Samples {
@@ -163,22 +209,31 @@ impl Samples {
 }
 
 fn lend(donor: &Wait, wait: &mut Wait) {
-    (wait.state, wait.stack, wait.object) = (donor.state, donor.stack, donor.object);
-    wait.actor = donor.preemptor().or(wait.actor);
-    wait.evidence = Evidence::Estimated;
+    (wait.stack, wait.evidence) = (donor.stack, Evidence::Estimated);
+    if wait.site.is_none() {
+        (wait.state, wait.object) = (donor.state, donor.object);
+        wait.actor = donor.preemptor().or(wait.actor);
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use offtrace_format::State;
+    use offtrace_format::{SiteId, State};
 
     use super::*;
     use crate::base::ids::Position;
 
+    type Given = (u64, Option<(usize, u8)>);
+
     /// Each wait is its length, and its stack and period if it was sampled. Period 0 is a probe.
     /// The result has each wait's stack, or `-`.
-    fn stacks(given: &[(u64, Option<(usize, u16)>)]) -> String {
-        let wait = |(turn, &(length, sample)): (u64, &(u64, Option<(usize, u16)>))| {
+    fn stacks(given: &[Given]) -> String {
+        stacks_at(given, &[])
+    }
+
+    /// The same, with the first waits' sites.
+    fn stacks_at(given: &[Given], sites: &[u32]) -> String {
+        let wait = |(turn, &(length, sample)): (u64, &Given)| {
             let (start, end) = (Nanos(turn << 30), Nanos((turn << 30) + length));
             Wait {
                 start,
@@ -195,6 +250,7 @@ mod tests {
                     Some(_) => Evidence::Sampled,
                 },
                 period: sample.map_or(1, |(_, period)| period.max(1)),
+                site: sites.get(turn as usize).map(|&id| Site::new(SiteId(id))),
                 actor: None,
                 waker_stack: None,
                 is_cut_at_start: false,
@@ -215,6 +271,13 @@ mod tests {
     #[test]
     fn a_wait_borrows_only_from_its_own_length() {
         assert_eq!(stacks(&[(100, Some((0, 5))), (101, None), (5000, None)]), "00-");
+    }
+
+    #[test]
+    fn a_wait_with_a_site_borrows_from_that_site_alone_and_at_any_length() {
+        let (one, other) = ((100, Some((0, 5))), (900_000, Some((1, 0))));
+        let waits = [one, other, (100, None), (500_000, None), (100, None), (100, None)];
+        assert_eq!(stacks_at(&waits, &[7, 8, 8, 7, 9, 70_000]), "0110--");
     }
 
     #[test]

@@ -175,8 +175,14 @@ fn of_samples(model: &Model, quality: &Quality) -> Option<String> {
 }
 
 fn sample_cure(model: &Model) -> String {
-    let EventCounts { rate_limited_samples, lost_samples, sampled_switches, .. } = model.counts;
-    let was_limited = rate_limited_samples > 0 || model.counts.count_of("stacks_thinned_ms") > 0;
+    let EventCounts { rate_limited_samples, lost_samples, sampled_switches, switches, .. } =
+        model.counts;
+    let has_sites =
+        model.catalog.any_recording_has("capture") && !model.catalog.any_recording_has("imported");
+    let lacks_stacks_at_sites = has_sites && sampled_switches < switches && lost_samples == 0;
+    let was_limited = rate_limited_samples > 0
+        || model.counts.count_of("stacks_thinned_ms") > 0
+        || lacks_stacks_at_sites;
     let lost = format!("{} samples were lost", grouped(lost_samples));
     match (was_limited, lost_samples) {
         (true, 0) => "stacks were rate-limited; raise --max-stack-rate".into(),
@@ -192,22 +198,36 @@ fn sample_cure(model: &Model) -> String {
     }
 }
 
+/// It never advises an option that is in use already.
+fn truncation_cure(model: &Model) -> &'static str {
+    let is_set = |name, value: &str| {
+        let mut values = model.catalog.recordings.values().filter_map(|of| of.header.option(name));
+        values.any(|found| found.as_bytes() == value.as_bytes())
+    };
+    match (is_set("imported", "yes"), is_set("unwind", "fp")) {
+        _ if model.counts.count_of("unreadable_binaries") > 0 => {
+            "the recorder could not read a binary, which `analyze info` names"
+        }
+        (true, true) => "give perf --call-graph dwarf,32768",
+        (true, false) => {
+            "perf copied too little of them (it takes up to --call-graph dwarf,65528), or their code has no unwind tables"
+        }
+        (false, true) => "record with --unwind dwarf",
+        _ if model.counts.count_of("stack_copies_dropped") > 0 => {
+            "the recorder was behind and dropped their copies; lower --max-stack-rate"
+        }
+        _ if is_set("stack_size", "64 KiB") => {
+            "they are deeper than the kernel can copy, or their code has no unwind tables; build it with frame pointers"
+        }
+        _ => "if they are deep, record with --stack-size 64K; else their code has no unwind tables",
+    }
+}
+
 fn of_frames(analysis: &Analysis, quality: &Quality) -> Vec<String> {
     let mut warnings = Vec::new();
     let part = |time| share(time, quality.total);
     if part(quality.truncated) >= NOTABLE_SHARE {
-        let by_frame_pointers = analysis.catalog.recordings.values().any(|recording| {
-            recording.header.option("unwind").is_some_and(|method| method.as_bytes() == b"fp")
-        });
-        let cure = if analysis.model.counts.count_of("unreadable_binaries") > 0 {
-            "the recorder could not read a binary, which `analyze info` names"
-        } else if analysis.catalog.any_recording_has("imported") {
-            "give perf --call-graph dwarf,32768"
-        } else if by_frame_pointers {
-            "record with --unwind dwarf"
-        } else {
-            "if they are deep, record with --stack-size 64K; else their code has no unwind tables"
-        };
+        let cure = truncation_cure(analysis.model);
         warnings.push(format!(
             "{} of the time has truncated stacks; {cure}",
             percent(part(quality.truncated))

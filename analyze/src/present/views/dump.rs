@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use offtrace_format::{
-    Event, EventKind, LastSeen, Nanos, Object, Pid, Ring, Sample, StackId, Waker, printable,
+    Event, EventKind, LastSeen, Nanos, Object, Origin, Pid, Ring, Sample, StackId, Waker, printable,
 };
 
 use crate::compute::events::{Entry, EventContext};
@@ -113,7 +113,8 @@ impl Dump<'_> {
             Some(Object::Descriptor(number)) => write!(text, " fd={number}"),
             _ => Ok(()),
         };
-        text + &self.stack(sample.stack, false)
+        let origin = if sample.origin == Origin::SITE { " not-sampled" } else { "" };
+        text + origin + &self.stack(sample.stack, false)
     }
 
     fn stack(&self, id: Option<StackId>, is_running: bool) -> String {

@@ -16,6 +16,10 @@ use crate::source::index::Source;
 
 const ADVICE: &[(&str, &str)] = &[
     (
+        "delayed_switch_ins",
+        "the kernel did not report a switch to the thread; it is stamped up to 1 ms late",
+    ),
+    (
         "duplicate_records",
         "harmless: a thread born during attach had two events, and the copies were dropped",
     ),
@@ -54,7 +58,7 @@ const ADVICE: &[(&str, &str)] = &[
     ),
     (
         "untraceable_execs",
-        "a process started a setuid program, and seems to end there; record with -G or -a",
+        "a process started a setuid program, and seems to end there; record as root",
     ),
     ("wakeups_paused_ms", "summed over CPUs; any process's switches count; raise --max-stack-rate"),
 ];
@@ -86,6 +90,7 @@ fn facts(analysis: &Analysis, quality: &Quality, whole: &Model, source: &Source)
         ("format_version", "format version", u32::from(counts.format_version).into()),
         ("writer", "written by", text(|header| &header.writer)),
         ("target", "target", first.and_then(|header| header.option("target")).into()),
+        ("capture", "capture", first.map(capture).into()),
         ("options", "options", options.join(", ").into()),
         ("host", "host", text(|header| &header.host)),
         ("arch", "architecture", text(|header| &header.arch)),
@@ -123,6 +128,12 @@ fn facts(analysis: &Analysis, quality: &Quality, whole: &Model, source: &Source)
         ("stackless_share", "no stack", part(quality.stackless)),
         ("truncated_share", "truncated stacks", part(quality.truncated)),
     ])
+}
+
+/// The first release had only perf events, and did not say so.
+fn capture(header: &Header) -> String {
+    let otherwise = if header.option("imported").is_some() { "import" } else { "perf" };
+    header.option("capture").map_or(otherwise.into(), Text::to_utf8)
 }
 
 /// People see the only one among the facts.
