@@ -73,3 +73,20 @@ fn a_later_release_may_add_optional_records_but_not_required_ones() {
     with_record(0x8123);
     lab.analyze("threads").refuses(1, "record 0x8123").says("upgrade");
 }
+
+#[test]
+fn no_event_of_a_chunk_counts_that_is_found_malformed_only_at_its_end() {
+    let (lab, trace) = lab();
+    let mut chunks = wire::split(&trace);
+    let largest = (0..chunks.len())
+        .filter(|&at| !chunks[at].opens_segment())
+        .max_by_key(|&at| chunks[at].plain.len());
+    let mut without = chunks.clone();
+    without.remove(largest.unwrap());
+    lab.write("without", wire::join(&without));
+    // A second header, after the events.
+    chunks[largest.unwrap()].add_record(0x8001, b"");
+    lab.write("offcpu.trace", wire::join(&chunks));
+    lab.analyze("threads").ok().says("malformed");
+    assert_eq!(lab.json("threads"), lab.json("threads without"));
+}

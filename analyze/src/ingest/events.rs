@@ -22,13 +22,15 @@ pub struct Dispatcher {
     /// Until then, some CPU's records are missing.
     lost_until: Nanos,
     is_opening: bool,
+    /// Only names are wanted.
+    skips_switches: bool,
     /// The prologues whose restated waits may name a thread that the opening has yet to list.
     unresolved: Vec<(usize, Present)>,
 }
 
 impl Dispatcher {
     /// `out` is empty, but for the segment's start.
-    pub fn new(out: Ingested, window: Interval) -> Self {
+    pub fn new(out: Ingested, window: Interval, skips_switches: bool) -> Self {
         let threads = ThreadTracker::default();
         Self {
             out,
@@ -36,32 +38,42 @@ impl Dispatcher {
             window,
             lost_until: Nanos::ZERO,
             is_opening: true,
+            skips_switches,
             unresolved: Vec::new(),
         }
     }
 
-    pub fn feed(&mut self, mut chunk: Chunk) -> Result<(), Error> {
+    /// Takes a chunk's events, or the next few of them.
+    pub fn feed_events(&mut self, Chunk { events, sites, .. }: &Chunk) {
+        let (start, mut sites) = (self.out.time.start, sites.as_slice());
+        let (opening, rest) = events.split_at(events.partition_point(|event| event.time <= start));
+        self.handle_all(opening, 0, &mut sites);
+        if !rest.is_empty() {
+            self.end_opening();
+        }
+        self.handle_all(rest, opening.len(), &mut sites);
+    }
+
+    /// Takes the rest of a chunk whose events have been fed.
+    pub fn feed_chunk(&mut self, mut chunk: Chunk) -> Result<(), Error> {
+        if chunk.end > self.out.time.start {
+            self.end_opening();
+        }
         let out = &mut self.out;
         out.counts.format_version = out.counts.format_version.max(chunk.format_version);
         out.counts.segments += u64::from(chunk.header.is_some());
         chunk.anomalies.into_iter().for_each(|of| out.counts.add_anomaly(of.name, of.count));
         out.dictionary.append(&mut chunk.definitions);
         (out.time.end, out.closes_trace) = (chunk.end, chunk.closes_trace);
+        limits::check_threads(out.thread_count)?;
+        limits::check_names(out.text_bytes)
+    }
 
-        let start = out.time.start;
-        let (opening, rest) =
-            chunk.events.split_at(chunk.events.partition_point(|of| of.time <= start));
-        let mut sites = chunk.sites.as_slice();
-        self.handle_all(opening, 0, &mut sites);
-        if self.is_opening && chunk.end > start {
-            self.is_opening = false;
+    fn end_opening(&mut self) {
+        if std::mem::take(&mut self.is_opening) {
             self.resolve_opening();
             self.out.add_change(Change::Opened);
         }
-        self.handle_all(rest, opening.len(), &mut sites);
-        discard(chunk.events);
-        limits::check_threads(self.out.thread_count)?;
-        limits::check_names(self.out.text_bytes)
     }
 
     pub fn finish(mut self) -> Ingested {
@@ -79,6 +91,12 @@ impl Dispatcher {
     /// `first` is the position of the first event in its chunk, which `sites` go by.
     #[inline(never)]
     fn handle_all(&mut self, events: &[Event], first: usize, sites: &mut &[(usize, SiteId)]) {
+        if self.skips_switches {
+            return events
+                .iter()
+                .filter(|event| !is_scheduling(&event.kind))
+                .for_each(|event| self.handle_rare(event));
+        }
         for (position, event) in (first..).zip(events) {
             let Event { time, cpu, tid, .. } = *event;
             match &event.kind {
@@ -263,17 +281,8 @@ fn is_site_only(sample: &Sample) -> bool {
 }
 
 #[inline]
-pub fn is_scheduling(kind: &EventKind) -> bool {
+fn is_scheduling(kind: &EventKind) -> bool {
     matches!(kind, EventKind::SwitchIn | EventKind::SwitchOut(_) | EventKind::Wakeup(_))
-}
-
-/// Dropping the list would call a function for each event, although few hold anything.
-fn discard(events: Vec<Event>) {
-    for event in events {
-        if is_scheduling(&event.kind) {
-            std::mem::forget(event);
-        }
-    }
 }
 
 #[inline]

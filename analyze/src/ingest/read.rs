@@ -1,12 +1,13 @@
 //! Reads one segment, from its file to its slices.
 
+use std::cell::RefCell;
 use std::ops::ControlFlow;
 use std::sync::mpsc::sync_channel;
 use std::thread;
 
-use offtrace_format::Chunk;
+use offtrace_format::{Chunk, Fault};
 
-use super::events::{Dispatcher, is_scheduling};
+use super::events::Dispatcher;
 use super::output::Ingested;
 use super::slice::{Slices, Wait};
 use crate::base::error::Error;
@@ -40,16 +41,20 @@ pub fn ingest(
         keeps_runs: options.keeps_runs,
         ..Ingested::default()
     };
-    let (mut dispatcher, mut result) = (Dispatcher::new(empty, options.window), Ok(()));
-    let mut feed = |mut chunk: Box<Chunk>| {
-        if options.purpose == Purpose::LastNames {
-            chunk.events.retain(|event| !is_scheduling(&event.kind));
-        }
-        result = dispatcher.feed(*chunk);
+    let dispatcher = Dispatcher::new(empty, options.window, options.purpose == Purpose::LastNames);
+    let (dispatcher, mut result) = (RefCell::new(dispatcher), Ok(()));
+    let feed_events = |chunk: &Chunk| dispatcher.borrow_mut().feed_events(chunk);
+    let mut feed = |chunk: Box<Chunk>| {
+        feed_events(&chunk);
+        result = dispatcher.borrow_mut().feed_chunk(*chunk);
         continue_if(result.is_ok())
     };
     let damage = match options.decodes_apart {
-        false => file.read_segment(&extent.bytes, feed),
+        false => file.read_segment_with(
+            &extent.bytes,
+            |reader| reader.read_in_batches(feed_events),
+            feed,
+        ),
         true => thread::scope(|scope| {
             let (sender, chunks) = sync_channel(CHUNKS_AHEAD);
             let send = move |chunk| continue_if(sender.send(chunk).is_ok());
@@ -58,7 +63,17 @@ pub fn ingest(
             parallel::join(decoder)
         }),
     }?;
-    result.map(|()| Ingested { damage, ..dispatcher.finish() })
+    let mut ingested = result.map(|()| dispatcher.into_inner().finish())?;
+    if !options.decodes_apart
+        && damage
+            .as_ref()
+            .is_some_and(|of| matches!(of.fault, Fault::Malformed(_) | Fault::TooLarge(_)))
+    {
+        // Batches of the bad chunk may have been taken in. Whole chunks are checked first.
+        ingested.slices.waits.clear();
+        return ingest(segment, Options { decodes_apart: true, ..options }, ingested.slices.waits);
+    }
+    Ok(Ingested { damage, ..ingested })
 }
 
 fn continue_if(condition: bool) -> ControlFlow<()> {

@@ -54,7 +54,7 @@ pub fn build(source: &Source, scope: Scope, progress: &Progress) -> Result<Model
     let in_window = jobs.iter().filter(|job| job.purpose == Purpose::Window);
     let sizes: Vec<u64> = in_window.map(|job| job.entry.extent.plain_bytes).collect();
     let keeps_slices = sizes.len() == 1 || sizes.iter().sum::<u64>() <= MAX_KEPT_PLAIN_BYTES;
-    let workers = Workers::new(&sizes);
+    let workers = Workers::new(jobs.len(), &sizes);
 
     let mut model = empty_model(source, scope.clone(), progress);
     let mut stitcher = None::<Stitcher>;

@@ -25,15 +25,10 @@ pub struct Workers {
 }
 
 impl Workers {
-    /// For segments of these sizes, decompressed.
-    pub fn new(plain_bytes: &[u64]) -> Self {
+    /// For so many segments, of which those that have their waits kept are of these sizes.
+    pub fn new(segments: usize, plain_bytes: &[u64]) -> Self {
         let largest_plain_bytes = plain_bytes.iter().copied().max().unwrap_or(0);
-        Self {
-            cores: parallel::core_count(),
-            segments: plain_bytes.len(),
-            largest_plain_bytes,
-            ..Self::default()
-        }
+        Self { cores: parallel::core_count(), segments, largest_plain_bytes, ..Self::default() }
     }
 
     pub fn count(&self) -> usize {

@@ -97,7 +97,7 @@ impl TraceFile {
         self.bytes.end.saturating_sub(self.bytes.start)
     }
 
-    pub fn open_at(&self, offset: u64) -> Result<impl Read + Seek + use<'_>, Error> {
+    pub fn open_at(&self, offset: u64) -> Result<Cursor<'_>, Error> {
         let file = match &self.store {
             Store::File(path) => Some(File::open(path)),
             Store::Spool(_) => None,
@@ -122,12 +122,22 @@ impl TraceFile {
     pub fn read_segment(
         &self,
         bytes: &Range<u64>,
+        take: impl FnMut(Box<Chunk>) -> ControlFlow<()>,
+    ) -> Result<Option<Damage>, Error> {
+        self.read_segment_with(bytes, Reader::read, take)
+    }
+
+    /// The same, with another way to get the next piece from the reader.
+    pub fn read_segment_with<'a>(
+        &'a self,
+        bytes: &Range<u64>,
+        mut read: impl FnMut(&mut Reader<Cursor<'a>>) -> Result<Option<Item>, ReadError>,
         mut take: impl FnMut(Box<Chunk>) -> ControlFlow<()>,
     ) -> Result<Option<Damage>, Error> {
         let mut reader = Reader::new(self.open_at(bytes.start)?);
         while bytes.start + reader.offset() < bytes.end {
             let offset = bytes.start + reader.offset();
-            let fault = match reader.read() {
+            let fault = match read(&mut reader) {
                 Ok(Some(Item::Chunk(chunk))) => match take(chunk) {
                     ControlFlow::Continue(()) => continue,
                     ControlFlow::Break(()) => break,
@@ -149,7 +159,7 @@ impl TraceFile {
     }
 }
 
-struct Cursor<'a> {
+pub struct Cursor<'a> {
     trace: &'a TraceFile,
     file: Option<File>,
     offset: u64,

@@ -1,29 +1,38 @@
 //! Unpacks columns into events.
 
-use super::Failure;
+use super::{Chunk, Failure};
 use crate::wire::limits::MAX_CHUNK_EVENTS;
 use crate::wire::references::Defined;
-use crate::wire::tags::{Column, kind, object, waker};
+use crate::wire::tags::{Column, SITE_COLUMN, kind, object, waker};
 use crate::wire::{payload, tagged, varint};
 use crate::{
-    Cpu, CpuSample, Event, EventKind, Fault, Nanos, Object, Origin, Sample, StackId, State,
+    Cpu, CpuSample, Event, EventKind, Fault, Nanos, Object, Origin, Sample, SiteId, StackId, State,
     SwitchOut, Tid, Waker, Wakeup,
 };
 
 const MALFORMED: Fault = Fault::Malformed("a column");
 
-/// Unpacks the payload of an `EVENTS` record, whose events lie between `start` and `end`.
+/// So few that they stay in the processor's nearest cache.
+const BATCH_EVENTS: usize = 256;
+
+/// Takes a chunk that holds only the next few of its events.
+pub type TakeBatch<'a> = Option<&'a mut dyn FnMut(&Chunk)>;
+
+/// Unpacks the payload of an `EVENTS` record into `chunk`, or through it. Returns whether there
+/// were any events.
 pub fn unpack(
     mut record: &[u8],
-    (start, end): (Nanos, Nanos),
+    chunk: &mut Chunk,
     defined: &Defined,
-) -> Result<Vec<Event>, Failure> {
-    let mut columns =
-        Columns { rest: [&[]; Column::COUNT], stacks: defined.stacks(), is_malformed: false };
+    take: &mut TakeBatch,
+) -> Result<bool, Failure> {
+    let (rest, stacks) = ([&[][..]; Column::COUNT], defined.stacks());
+    let mut columns = Columns { rest, sites: None, stacks, time: chunk.start, is_malformed: false };
     while !record.is_empty() {
         let (tag, bytes) = tagged::take(&mut record).ok_or(MALFORMED)?;
         match Column::index_of(tag) {
             Some(index) => columns.rest[index] = bytes,
+            None if tag == SITE_COLUMN => columns.sites = Some(bytes),
             None => super::skip_unknown("column", tag)?,
         }
     }
@@ -32,53 +41,84 @@ pub fn unpack(
         return Err(Fault::TooLarge("the number of events in a chunk").into());
     }
 
-    let mut events = Vec::with_capacity(kinds.len());
-    let mut time = start;
-    for &code in kinds {
-        let [low, high] = Column::for_time(code);
-        time += Nanos(u64::from(columns.byte(low)) | columns.number(high).saturating_mul(256));
-        let (cpu, tid) = (Cpu(columns.small(Column::Cpu)), Tid(columns.small(Column::Tid)));
-        let event = |kind| Event { time, cpu, tid, kind };
-        // Each arm builds its event where it goes. Copying a large enum would take most of the time.
-        match code {
-            kind::SWITCH_IN => events.push(event(EventKind::SwitchIn)),
-            kind::SLEPT | kind::PREEMPTED => {
-                let out = SwitchOut { preempted: code == kind::PREEMPTED, sample: None };
-                events.push(event(EventKind::SwitchOut(out)));
-            }
-            kind::SLEPT_SAMPLED | kind::PREEMPTED_SAMPLED => {
-                let preempted = code == kind::PREEMPTED_SAMPLED;
-                let out = SwitchOut { preempted, sample: Some(columns.sample()) };
-                events.push(event(EventKind::SwitchOut(out)));
-            }
-            kind::WAKEUP => events.push(event(EventKind::Wakeup(columns.wakeup()))),
-            kind::CPU_SAMPLE => events.push(event(EventKind::CpuSample(columns.cpu_sample()))),
-            kind::EXIT => events.push(event(EventKind::Exit)),
-            kind::FIRST_WITH_DETAILS.. => {
-                if let Some(kind) = columns.details(code)? {
-                    defined.check_event(&kind)?;
-                    events.push(event(kind));
+    match take {
+        None => columns.events(kinds, chunk, defined)?,
+        Some(take) => {
+            for batch in kinds.chunks(BATCH_EVENTS) {
+                columns.events(batch, chunk, defined)?;
+                take(chunk);
+                chunk.sites.clear();
+                if batch.iter().all(|&code| code < kind::FIRST_WITH_DETAILS) {
+                    // They own nothing, and dropping would still call a function for each.
+                    chunk.events.drain(..).for_each(std::mem::forget);
                 }
+                chunk.events.clear();
             }
-            // A kind from a later release.
-            _ => {}
         }
     }
-    if time > end || columns.is_malformed || columns.rest.iter().any(|rest| !rest.is_empty()) {
+    let is_used_up = columns.rest.iter().chain(&columns.sites).all(|rest| rest.is_empty());
+    if columns.time > chunk.end || columns.is_malformed || !is_used_up {
         return Err(MALFORMED.into());
     }
-    Ok(events)
+    Ok(!kinds.is_empty())
 }
 
 /// A value that is missing or out of range reads as 0, and condemns the whole chunk at the end.
 struct Columns<'a> {
     rest: [&'a [u8]; Column::COUNT],
+    sites: Option<&'a [u8]>,
     /// How many are defined.
     stacks: u32,
+    /// That of the last event.
+    time: Nanos,
     is_malformed: bool,
 }
 
 impl Columns<'_> {
+    fn events(&mut self, kinds: &[u8], chunk: &mut Chunk, defined: &Defined) -> Result<(), Fault> {
+        let (Chunk { events, sites, .. }, mut time) = (chunk, self.time);
+        events.reserve(kinds.len());
+        for &code in kinds {
+            let [low, high] = Column::for_time(code);
+            time += Nanos(u64::from(self.byte(low)) | self.number(high).saturating_mul(256));
+            let (cpu, tid) = (Cpu(self.small(Column::Cpu)), Tid(self.small(Column::Tid)));
+            let event = |kind| Event { time, cpu, tid, kind };
+            // Each arm builds its event where it goes. Copying a large enum would take most of the time.
+            match code {
+                kind::SWITCH_IN => events.push(event(EventKind::SwitchIn)),
+                kind::SLEPT | kind::PREEMPTED => {
+                    let out = SwitchOut { preempted: code == kind::PREEMPTED, sample: None };
+                    events.push(event(EventKind::SwitchOut(out)));
+                }
+                kind::SLEPT_SAMPLED | kind::PREEMPTED_SAMPLED => {
+                    sites.extend(self.site().map(|site| (events.len(), site)));
+                    let preempted = code == kind::PREEMPTED_SAMPLED;
+                    let out = SwitchOut { preempted, sample: Some(self.sample()) };
+                    events.push(event(EventKind::SwitchOut(out)));
+                }
+                kind::WAKEUP => events.push(event(EventKind::Wakeup(self.wakeup()))),
+                kind::CPU_SAMPLE => events.push(event(EventKind::CpuSample(self.cpu_sample()))),
+                kind::EXIT => events.push(event(EventKind::Exit)),
+                kind::FIRST_WITH_DETAILS.. => {
+                    if let Some(kind) = self.details(code)? {
+                        defined.check_event(&kind)?;
+                        events.push(event(kind));
+                    }
+                }
+                // A kind from a later release.
+                _ => {}
+            }
+        }
+        self.time = time;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn site(&mut self) -> Option<SiteId> {
+        let number = varint::take(self.sites.as_mut()?);
+        self.or_zero(number).checked_sub(1).map(|site| SiteId(self.narrow(site)))
+    }
+
     /// `None` is a kind from a later release.
     #[cold]
     fn details(&mut self, code: u8) -> Result<Option<EventKind>, Fault> {

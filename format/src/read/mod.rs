@@ -3,7 +3,6 @@
 mod columns;
 mod index;
 mod records;
-mod sites;
 mod sniff;
 mod source;
 
@@ -14,6 +13,7 @@ use crate::wire::limits::{MAX_CHUNK_BYTES, MAX_COMPRESSED_BYTES};
 use crate::wire::references::Defined;
 use crate::wire::tags::REQUIRED;
 use crate::{Anomaly, Dictionary, Event, FORMAT_VERSION, Fault, Header, Nanos, ReadError, SiteId};
+use columns::TakeBatch;
 pub use index::{SegmentExtent, index};
 use source::Source;
 
@@ -117,6 +117,19 @@ impl<R: Read> Reader<R> {
 
     /// Returns the next piece, or `None` at the end.
     pub fn read(&mut self) -> Result<Option<Item>, ReadError> {
+        self.read_item(None)
+    }
+
+    /// The same, but quicker: a chunk's events and sites go to `take` a few at a time, and are not
+    /// in the chunk that is returned. If damage is returned, those that `take` got are not valid.
+    pub fn read_in_batches(
+        &mut self,
+        mut take: impl FnMut(&Chunk),
+    ) -> Result<Option<Item>, ReadError> {
+        self.read_item(Some(&mut take))
+    }
+
+    fn read_item(&mut self, take: TakeBatch) -> Result<Option<Item>, ReadError> {
         let offset = self.source.offset();
         if offset == 0 {
             self.check_identity()?;
@@ -124,7 +137,7 @@ impl<R: Read> Reader<R> {
         if self.source.peek(1)?.is_empty() {
             return Ok(None);
         }
-        match self.read_chunk() {
+        match self.read_chunk(take) {
             Ok(chunk) => {
                 self.any_chunk_read = true;
                 Ok(Some(Item::Chunk(Box::new(chunk))))
@@ -211,7 +224,7 @@ impl<R: Read> Reader<R> {
         Ok(())
     }
 
-    fn read_chunk(&mut self) -> Result<Chunk, Failure> {
+    fn read_chunk(&mut self, take: TakeBatch) -> Result<Chunk, Failure> {
         let envelope = self.read_envelope()?;
         let total_bytes = ENVELOPE_BYTES + envelope.compressed_bytes as usize;
         let body = self.source.peek(total_bytes)?.get(ENVELOPE_BYTES..total_bytes);
@@ -227,7 +240,7 @@ impl<R: Read> Reader<R> {
         if envelope.sequence == 0 {
             self.defined = Defined::default();
         }
-        let chunk = records::decode(&envelope, &plain, &mut self.defined)?;
+        let chunk = records::decode(&envelope, &plain, &mut self.defined, take)?;
         self.source.advance(total_bytes);
         self.expected = (!chunk.closes_trace)
             .then(|| (envelope.segment, envelope.sequence.wrapping_add(1), envelope.end));

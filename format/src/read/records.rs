@@ -1,6 +1,7 @@
 //! Decodes the records of one decompressed chunk.
 
-use super::{Chunk, Failure, columns, sites};
+use super::columns::{self, TakeBatch};
+use super::{Chunk, Failure};
 use crate::wire::envelope::Envelope;
 use crate::wire::limits::MAX_CHUNK_EVENTS;
 use crate::wire::references::Defined;
@@ -12,6 +13,7 @@ pub fn decode(
     envelope: &Envelope,
     mut plain: &[u8],
     defined: &mut Defined,
+    mut take: TakeBatch,
 ) -> Result<Chunk, Failure> {
     let mut chunk = Chunk {
         format_version: envelope.version,
@@ -19,7 +21,7 @@ pub fn decode(
         end: envelope.end,
         ..Chunk::default()
     };
-    let mut count = 0;
+    let (mut count, mut has_events) = (0, false);
     while !plain.is_empty() {
         let (tag, bytes) = tagged::take(&mut plain).ok_or(Fault::Malformed("a record"))?;
         count += 1;
@@ -29,9 +31,8 @@ pub fn decode(
         let definitions = &mut chunk.definitions;
         match tag {
             record::HEADER if count == 1 => chunk.header = Some(payload::decode(bytes)?),
-            record::EVENTS if chunk.events.is_empty() => {
-                chunk.events = columns::unpack(bytes, (chunk.start, chunk.end), defined)?;
-                chunk.sites = sites::unpack(bytes, &chunk.events)?;
+            record::EVENTS if !has_events => {
+                has_events = columns::unpack(bytes, &mut chunk, defined, &mut take)?;
             }
             record::HEADER | record::EVENTS => {
                 return Err(Fault::Malformed("the order of records").into());
