@@ -36,9 +36,12 @@ pub struct Change {
     pub estimated: [Nanos; 2],
 }
 
+/// What the two sides' rows are matched by.
+type NameAndFrames = (String, Vec<Rc<str>>);
+
 pub struct Changes {
-    /// The largest either way, by name and frames. The worst comes first.
-    pub rows: Vec<((String, Vec<Rc<str>>), Change)>,
+    /// The largest either way. The worst comes first.
+    pub rows: Vec<(NameAndFrames, Change)>,
     /// With those past the limit.
     pub row_count: usize,
 }

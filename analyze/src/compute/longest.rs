@@ -99,18 +99,24 @@ impl Reducer for ExtremesReducer<'_> {
 
     fn part(&self, segment: &Segment) -> Extremes {
         let mut extremes = Extremes::default();
-        let bar = |wait: Option<Wait>| wait.map_or(Nanos::ZERO, |wait| wait.length());
+        let (mut stall_bar, mut wait_bar) = (Nanos(1), Nanos::ZERO);
         for whole in &segment.slices.waits {
-            let (stall_bar, wait_bar) = (bar(extremes.stall), bar(extremes.wait));
             if whole.length() < stall_bar.min(wait_bar) {
                 continue;
             }
-            let Some(wait) = self.selection.apply(whole, segment.window) else { continue };
-            let known = self.reasons.get(&wait.kind()).filter(|_| wait.cause == Cause::Slept);
+            let known = self.reasons.get(&whole.kind()).filter(|_| whole.cause == Cause::Slept);
             let reason = known.copied().unwrap_or(ReasonIx::CPU);
+            let stalled = if is_stall(reason) { whole.length() } else { whole.end - whole.ready };
+            if stalled < stall_bar && (whole.length() < wait_bar || reason == ReasonIx::IDLE) {
+                continue;
+            }
+            let Some(wait) = self.selection.apply(whole, segment.window) else { continue };
+            let reason = if wait.cause == Cause::Slept { reason } else { ReasonIx::CPU };
             let stall = if is_stall(reason) { Some(wait) } else { run_queue_part(&wait) };
             let found = Extremes { stall, wait: (reason != ReasonIx::IDLE).then_some(wait) };
             self.merge(&mut extremes, found);
+            stall_bar = extremes.stall.map_or(stall_bar, |stall| stall.length());
+            wait_bar = extremes.wait.map_or(wait_bar, |wait| wait.length());
         }
         extremes
     }
