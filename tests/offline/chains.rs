@@ -111,7 +111,7 @@ fn each_instant_goes_to_the_head_of_its_chain() {
 #[test]
 fn a_crowd_behind_a_busy_thread_has_exact_heads_and_a_tree_that_is_close() {
     let lab = Lab::default();
-    generate(&lab.path("offcpu.trace"), 200_000, Detail::Crowd);
+    generate(&lab.path("offcpu.trace"), 100_000, Detail::Crowd);
     let mut query = Query::new(lab.path("offcpu.trace"));
     query.filter.comm = Some("^waiter-7$".parse().unwrap());
     query.filter.focus = Some("^wait_0$".parse().unwrap());

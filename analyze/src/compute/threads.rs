@@ -76,9 +76,13 @@ impl ThreadWaits {
 
     /// The selected threads, those that waited longest first.
     pub fn ranked(&self, analysis: &Analysis) -> Vec<ThreadIx> {
-        let mut threads: Vec<ThreadIx> = analysis.threads().map(|(at, _)| at).collect();
-        threads.sort_by_key(|&at| Reverse(self.of(at).sum.time));
-        threads
+        let mut threads = Vec::from_iter(analysis.threads());
+        // Not by index, which depends on the segment that a window starts in.
+        threads.sort_by_key(|&(at, thread)| {
+            let recording = analysis.catalog.processes[thread.process].recording;
+            (Reverse(self.of(at).sum.time), recording, thread.observed.start, thread.tid)
+        });
+        threads.into_iter().map(|(at, _)| at).collect()
     }
 
     pub fn is_empty(&self) -> bool {

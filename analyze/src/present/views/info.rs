@@ -90,7 +90,6 @@ fn facts(analysis: &Analysis, quality: &Quality, whole: &Model, source: &Source)
         ("format_version", "format version", u32::from(counts.format_version).into()),
         ("writer", "written by", text(|header| &header.writer)),
         ("target", "target", first.and_then(|header| header.option("target")).into()),
-        ("capture", "capture", first.map(capture).into()),
         ("options", "options", options.join(", ").into()),
         ("host", "host", text(|header| &header.host)),
         ("arch", "architecture", text(|header| &header.arch)),
@@ -127,6 +126,8 @@ fn facts(analysis: &Analysis, quality: &Quality, whole: &Model, source: &Source)
         ("estimated_share", "estimated stacks", part(quality.estimated)),
         ("stackless_share", "no stack", part(quality.stackless)),
         ("truncated_share", "truncated stacks", part(quality.truncated)),
+        // New facts go last, because they are CSV columns.
+        ("capture", "capture", first.map(capture).into()),
     ])
 }
 
