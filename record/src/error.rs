@@ -3,8 +3,11 @@
 use std::io;
 
 use offtrace_format::{Pid, Text, Tid, WriteError};
+use rustix::thread::CapabilitySet;
 
 use crate::ByteSize;
+use crate::host::privilege::has;
+use crate::host::sysctl;
 
 /// The recorder's own failures. Each prints as one line.
 #[derive(Debug, thiserror::Error)]
@@ -104,22 +107,76 @@ pub enum Error {
         /// Its path.
         path: Text,
         /// The cause.
-        source: crate::ImportError,
+        source: ImportError,
     },
     /// The options cannot be followed.
     #[error("{0}")]
     Options(&'static str),
+    /// eBPF was asked for, and cannot be used for this reason.
+    #[error("cannot capture with eBPF, because {0}; use --capture perf")]
+    NoEbpf(String),
+    /// The process may use only so much memory.
+    #[error(
+        "memory is limited to {limit}, and recording needs {needed}; raise `ulimit -v` and `ulimit -d`"
+    )]
+    LowMemory {
+        /// The limit.
+        limit: ByteSize,
+        /// The least that will do.
+        needed: ByteSize,
+    },
 }
 
 impl Error {
     /// Sorts a failed system call by its cure.
     pub(crate) fn from_kernel(action: &'static str, source: io::Error) -> Self {
         match source.raw_os_error() {
-            Some(libc::EACCES | libc::EPERM) => crate::host::privilege::explain_refusal(source),
+            Some(libc::EACCES | libc::EPERM) => explain_refusal(source),
             Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::EAGAIN) => {
                 Self::Resources { action, source }
             }
             _ => Self::Kernel { action, source },
         }
     }
+}
+
+/// Says why `perf_event_open` answered `EACCES` or `EPERM`.
+fn explain_refusal(source: io::Error) -> Error {
+    let paranoid = sysctl("kernel/perf_event_paranoid").unwrap_or(2);
+    // Debian's level 3 accepts nothing less, and CAP_PERFMON (38) came with Linux 5.8.
+    let needs_admin = paranoid > 2 || sysctl("kernel/cap_last_cap").is_some_and(|n| n < 38);
+    if has(CapabilitySet::SYS_ADMIN) || (!needs_admin && has(CapabilitySet::PERFMON)) {
+        return Error::Forbidden(source);
+    }
+    let capability = if needs_admin { "CAP_SYS_ADMIN" } else { "CAP_PERFMON" };
+    Error::Unprivileged { capability, paranoid }
+}
+
+const PERF_LINE: &str =
+    "perf record -e sched:sched_switch --switch-events --call-graph dwarf -o perf.data -- COMMAND";
+
+/// Why a `perf.data` cannot be converted.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ImportError {
+    /// It cannot be read.
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    /// It is some other file.
+    #[error("it is no perf.data; make one with: {PERF_LINE}")]
+    NotPerfData,
+    /// The named part breaks perf's format.
+    #[error("{0} is malformed; copy the file again")]
+    Malformed(&'static str),
+    /// It is of a kind that is not read, for this reason.
+    #[error("{0}; make another with: {PERF_LINE}")]
+    Unsupported(&'static str),
+    /// It has neither switch records nor `sched_switch` samples.
+    #[error("it has no scheduler data; record with: {PERF_LINE}")]
+    NoSchedulerData,
+    /// Its samples are those of single tasks, which tell only when they left a CPU.
+    #[error(
+        "it tells when threads left a CPU, but not when they got one again; record with: {PERF_LINE}"
+    )]
+    NoSwitchIns,
 }

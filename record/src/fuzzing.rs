@@ -2,7 +2,7 @@
 
 use offtrace_format::{Cpu, Nanos};
 
-use crate::capture::{Lane, Parser};
+use crate::capture::{Keep, Parser, RingKind, Switches};
 use crate::code::JitMap;
 use crate::raw::Stamp;
 use crate::tracepoint::{SwitchLayout, WakingLayout};
@@ -24,15 +24,19 @@ print fmt: { 1, \"S\" }, { 2, \"D\" }, { 4, \"N\" }";
 pub fn perf_record(record: &[u8]) {
     thread_local! {
         static PARSERS: [Parser; 2] = [true, false].map(|is_root| Parser {
+            switches: if is_root { Switches::FromSamples } else { Switches::FromPrograms },
             switch: is_root.then(|| SwitchLayout::parse(FORMAT).unwrap()),
             waking: is_root.then(|| WakingLayout::parse(FORMAT).unwrap()),
             has_stack_copy: is_root,
             running_period: Nanos(1),
         });
     }
-    for lane in [Lane::Timeline, Lane::Stacks, Lane::Running, Lane::SoftwareCounts] {
+    for kind in [RingKind::Timeline, RingKind::Stacks, RingKind::Running, RingKind::SoftwareCounts]
+    {
         PARSERS.with(|parsers| {
-            parsers.iter().for_each(|parser| drop(parser.parse(record, (Cpu(0), lane), true)))
+            parsers
+                .iter()
+                .for_each(|parser| drop(parser.parse(record, (Cpu(0), kind), |_| Keep::All)))
         });
     }
 }

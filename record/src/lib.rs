@@ -59,8 +59,11 @@
 compile_error!("the recorder needs Linux on x86-64 or aarch64; `analyze` runs anywhere");
 
 mod anomaly;
+mod backlog;
+mod calls;
 mod capture;
 mod code;
+mod control;
 mod error;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -71,15 +74,18 @@ mod join;
 mod options;
 mod order;
 mod output;
+mod perf_record;
+mod pipeline;
 mod probe;
 mod raw;
 mod session;
 mod size;
 mod tracepoint;
 mod unwind;
+mod verdicts;
 
-pub use error::Error;
-pub use import::ImportError;
-pub use options::{Counter, Options, Output, Target, Unwind};
-pub use session::{Ability, Control, Launched, Notice, Outcome, Totals, check, record};
+pub use control::{Control, Notice, Totals};
+pub use error::{Error, ImportError};
+pub use options::{Capture, Counter, Options, Output, Target, Unwind};
+pub use session::{Ability, Launched, Outcome, check, record};
 pub use size::{ByteSize, ParseSizeError};

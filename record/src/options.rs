@@ -26,6 +26,19 @@ pub enum Target {
     PerfData(PathBuf),
 }
 
+/// What tells the recorder of switches and wake-ups. Both give the same trace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Capture {
+    /// eBPF where it loads, and otherwise perf
+    #[default]
+    Auto,
+    /// The cheapest; needs Linux 5.18 with BTF, and root or CAP_BPF and CAP_PERFMON
+    Ebpf,
+    /// Perf events alone
+    Perf,
+}
+
 /// How user stacks are found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -101,6 +114,8 @@ pub struct Options {
     pub duration: Option<Nanos>,
     /// Whether the descendants of a command or process are recorded too.
     pub children: bool,
+    /// What tells of switches and wake-ups.
+    pub capture: Capture,
     /// How user stacks are found.
     pub unwind: Unwind,
     /// How much of the user stack is copied for [`Unwind::Dwarf`].
@@ -111,8 +126,8 @@ pub struct Options {
     pub wakeups: bool,
     /// Whether wake-ups carry the waker's stack.
     pub waker_stacks: bool,
-    /// Above this many switches a second on one CPU, stacks are thinned; sooner where many CPUs come
-    /// near it. `None` never thins them.
+    /// Above this many switches a second on one CPU, stacks are sampled; sooner where many CPUs come
+    /// near it. `None` takes a stack at every switch.
     pub max_stack_rate: Option<u32>,
     /// How often running threads are sampled, if at all.
     pub on_cpu_hz: Option<u32>,
@@ -146,6 +161,7 @@ impl Options {
             output: Output::File("offcpu.trace".into()),
             duration: None,
             children: true,
+            capture: Capture::default(),
             unwind: Unwind::default(),
             stack_size: ByteSize(32 << 10),
             buffer_size: None,

@@ -21,6 +21,14 @@ impl Input {
         }
     }
 
+    /// Roughly what it holds in memory until it is processed.
+    pub fn weight_bytes(&self) -> usize {
+        match self {
+            Self::Record(raw) => raw.weight_bytes(),
+            Self::Mapping(..) => size_of::<Self>() + size_of::<Mapping>(),
+        }
+    }
+
     /// Returns whether that moves a switch, and with it the length of a wait.
     pub fn postpone_to(&mut self, time: Nanos) -> bool {
         let (Self::Record(Raw { stamp, .. }) | Self::Mapping(stamp, _)) = self;
@@ -29,23 +37,33 @@ impl Input {
     }
 
     /// A coarse clock can give a sample and its switch one time. The sample comes first.
-    fn sort_key(&self) -> (Nanos, bool) {
-        (self.time(), !matches!(self, Self::Record(Raw { body: Body::Sample(_), .. })))
+    fn rank(&self) -> bool {
+        !matches!(self, Self::Record(Raw { body: Body::Sample(_) | Body::WakerStack(..), .. }))
     }
 }
 
+/// Records are large, so they stay where they were put, and only their keys are sorted.
 #[derive(Default)]
 pub struct Sorter {
-    waiting: Vec<Input>,
+    /// A place is empty once its record has been released.
+    places: Vec<Option<Input>>,
+    vacant: Vec<u32>,
+    /// Each waiting record's time, rank and place.
+    keys: Vec<(Nanos, bool, u32)>,
     earliest: Option<Nanos>,
 }
 
 impl Sorter {
     pub fn extend(&mut self, inputs: impl IntoIterator<Item = Input>) {
-        let note = |input: &Input| {
-            self.earliest = Some(self.earliest.unwrap_or(Nanos::MAX).min(input.time()))
-        };
-        self.waiting.extend(inputs.into_iter().inspect(note));
+        for input in inputs {
+            let place = self.vacant.pop().unwrap_or_else(|| {
+                self.places.push(None);
+                self.places.len() as u32 - 1
+            });
+            self.earliest = Some(self.earliest.unwrap_or(Nanos::MAX).min(input.time()));
+            self.keys.push((input.time(), input.rank(), place));
+            self.places[place as usize] = Some(input);
+        }
     }
 
     /// How far it is safe to release when the rings have been read up to `complete_until`.
@@ -59,8 +77,8 @@ impl Sorter {
 
     /// The threads that got a CPU after what was released.
     pub fn held_switch_ins(&self) -> impl Iterator<Item = Tid> {
-        self.waiting.iter().filter_map(|input| match input {
-            Input::Record(Raw { stamp, body: Body::SwitchIn }) => Some(stamp.tid),
+        self.keys.iter().filter_map(|&(.., place)| match &self.places[place as usize] {
+            Some(Input::Record(Raw { stamp, body: Body::SwitchIn })) => Some(stamp.tid),
             _ => None,
         })
     }
@@ -68,17 +86,20 @@ impl Sorter {
     /// Releases everything up to `horizon`. Records of one time keep the order that they came in.
     pub fn release(&mut self, horizon: Nanos) -> impl Iterator<Item = Input> {
         // The stable sort merges the sorted runs that the rings deliver in near-linear time.
-        self.waiting.sort_by_key(Input::sort_key);
-        let count = self.waiting.partition_point(|input| input.time() <= horizon);
-        self.earliest = self.waiting.get(count).map(Input::time);
-        self.waiting.drain(..count)
+        self.keys.sort_by_key(|&(time, rank, _)| (time, rank));
+        let count = self.keys.partition_point(|&(time, ..)| time <= horizon);
+        self.earliest = self.keys.get(count).map(|&(time, ..)| time);
+        self.keys.drain(..count).filter_map(|(.., place)| {
+            self.vacant.push(place);
+            self.places[place as usize].take()
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::raw::{Capture, SwitchSample};
+    use crate::raw::{StackSnapshot, SwitchSample};
 
     fn input(time: u64, tid: u32, body: Body) -> Input {
         let stamp = Stamp { time: Nanos(time), tid: Tid(tid), ..Stamp::default() };
@@ -103,10 +124,10 @@ mod tests {
 
     #[test]
     fn a_sample_precedes_a_switch_of_the_same_time() {
-        let sample = SwitchSample { period: 1, fields: None, stack: Capture::default() };
+        let sample = SwitchSample { period: 1, fields: None, stack: StackSnapshot::default() };
         let mut sorter = Sorter::default();
         sorter.extend([
-            input(5, 2, Body::SwitchOut { preempted: false }),
+            input(5, 2, Body::SwitchOut { preempted: false, departure: None }),
             input(5, 3, Body::SwitchIn),
             input(5, 1, Body::Sample(Box::new(sample))),
         ]);

@@ -1,8 +1,11 @@
 //! What the sources hand to the pipeline: facts from the kernel, not yet ordered or joined.
 
+use std::num::NonZeroU64;
+
 use offtrace_format::{Cpu, Descriptor, Loss, Nanos, Pid, State, Text, Tid, Waker};
 
-use crate::anomaly::Oddities;
+use crate::Counter;
+use crate::anomaly::Anomalies;
 
 /// What one source has found since its last batch.
 #[derive(Debug, Default)]
@@ -14,7 +17,7 @@ pub struct Batch {
     pub complete_until: Option<Nanos>,
     /// From the rings: the recording ends at `complete_until`.
     pub is_last: bool,
-    pub oddities: Oddities,
+    pub anomalies: Anomalies,
 }
 
 impl Batch {
@@ -22,8 +25,7 @@ impl Batch {
     pub const OWN_WEIGHT_BYTES: usize = 256;
 
     pub fn has_more_than_losses(&self) -> bool {
-        !self.mappings.is_empty()
-            || self.records.iter().any(|raw| !matches!(raw.body, Body::Loss(_)))
+        !self.mappings.is_empty() || !self.records.iter().all(Raw::is_loss)
     }
 }
 
@@ -55,19 +57,29 @@ pub struct Raw {
 
 #[derive(Debug)]
 pub enum Body {
+    /// The stamp's pid is 0 where the source does not tell it.
     SwitchIn,
     SwitchOut {
         preempted: bool,
+        departure: Option<Departure>,
     },
+    /// The stack of the switch-out that follows on this CPU.
     Sample(Box<SwitchSample>),
+    /// The stack of the wake-up of this thread that follows on this CPU.
+    WakerStack(GlobalTid, Box<StackSnapshot>),
+    /// The thread has joined the recorded cgroup.
+    Member,
+    /// A mapping whose file was not opened ahead, because its process did not look like a target.
+    Mapped(Box<MappedFile>),
     /// A sample of a running thread, which stands for this much time.
-    Running(Nanos, Box<Capture>),
-    Counts(Box<Counts>),
+    Running(Nanos, Box<StackSnapshot>),
+    Counts(Counts),
     /// The stamp names the task that was running.
     Waking {
         wakee: GlobalTid,
         waker: RawWaker,
-        stack: Option<Box<Capture>>,
+        name: Option<ShortComm>,
+        stack: Option<Box<StackSnapshot>>,
     },
     Fork {
         parent_pid: Pid,
@@ -79,6 +91,10 @@ pub enum Body {
         by_exec: bool,
     },
     Loss(Loss),
+    /// What was lost may include forks, execs and mappings.
+    TasksLost {
+        until: Nanos,
+    },
     Probed(Box<Probed>),
     /// The thread was not in `/proc` when it was looked up, from this time on.
     Gone {
@@ -86,7 +102,8 @@ pub enum Body {
     },
     Title(Text),
     Cgroup(Text),
-    Descriptor(Box<Descriptor>),
+    /// With the inode number of its file, if `/proc` tells it.
+    Descriptor(Box<Descriptor>, Option<u64>),
     /// The threads of the recorded cgroup, as read from this time on.
     Members {
         since: Nanos,
@@ -95,22 +112,138 @@ pub enum Body {
 }
 
 impl Raw {
+    pub fn is_loss(&self) -> bool {
+        matches!(self.body, Body::Loss(_) | Body::TasksLost { .. })
+    }
+
     /// Roughly what the record holds in memory until it is processed.
     pub fn weight_bytes(&self) -> usize {
         size_of::<Self>()
             + match &self.body {
                 Body::Sample(sample) => sample.stack.weight_bytes(),
-                Body::Waking { stack: Some(stack), .. } | Body::Running(_, stack) => {
-                    stack.weight_bytes()
-                }
-                Body::Counts(_) => size_of::<Counts>(),
+                Body::Waking { stack: Some(stack), .. }
+                | Body::WakerStack(_, stack)
+                | Body::Running(_, stack) => stack.weight_bytes(),
+                Body::Mapped(file) => file.weight_bytes(),
                 Body::Probed(probed) => probed.stack.weight_bytes(),
                 _ => 0,
             }
     }
 }
 
+/// What is known of every switch-out, whether or not it has a stack.
+#[derive(Clone, Copy, Debug)]
+pub struct Departure {
+    pub site: Option<SiteKey>,
+    pub operand: Operand,
+    /// The software event tells none, nor any of the fields below.
+    pub state: State,
+    pub raw_state: u32,
+    pub priority: i32,
+    pub prev: GlobalTid,
+    pub next: GlobalTid,
+}
+
+impl Default for Departure {
+    fn default() -> Self {
+        let (site, operand, raw_state, priority, prev, next) = Default::default();
+        Self { site, operand, state: State::UNKNOWN, raw_state, priority, prev, next }
+    }
+}
+
+impl From<&SwitchFields> for Departure {
+    fn from(fields: &SwitchFields) -> Self {
+        let SwitchFields { prev, priority, raw_state, state, next, next_comm, .. } = *fields;
+        let operand =
+            if state == State::RUNNABLE { Operand::Preemptor(next_comm) } else { Operand::None };
+        Self { site: None, operand, state, raw_state, priority, prev, next }
+    }
+}
+
+/// What a thread waits for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Operand {
+    #[default]
+    None,
+    /// The first argument of an unknown call. It could be the target's data.
+    Unclassified(u64),
+    Futex(u64),
+    Descriptor(u32, FileId),
+    /// The name of the thread that took its CPU.
+    Preemptor(ShortComm),
+}
+
+/// The file behind a descriptor, by its inode number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileId {
+    Pipe(u64),
+    Socket(u64),
+    Other { inode: u64, tag: u32 },
+}
+
+impl FileId {
+    pub fn inode(self) -> u64 {
+        let (Self::Pipe(inode) | Self::Socket(inode) | Self::Other { inode, .. }) = self;
+        inode
+    }
+}
+
+/// Tells the places where one thread waits apart: a hash of the user instruction pointer, the stack
+/// pointer and the system call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SiteKey(NonZeroU64);
+
+impl SiteKey {
+    const IS_DIFFUSE: u64 = 1;
+
+    /// From the eBPF programs, which use the same bit.
+    pub fn new(key: u64) -> Option<Self> {
+        NonZeroU64::new(key).map(Self)
+    }
+
+    pub fn exact(hash: u64) -> Self {
+        Self::new(hash << 1).unwrap_or(Self(NonZeroU64::MIN))
+    }
+
+    /// One site for wherever the thread is interrupted, since each place would be a new one.
+    pub fn diffuse(hash: u64) -> Self {
+        Self(NonZeroU64::MIN | hash)
+    }
+
+    pub fn is_diffuse(self) -> bool {
+        self.get() & Self::IS_DIFFUSE != 0
+    }
+
+    pub fn get(self) -> u64 {
+        self.0.get()
+    }
+}
+
+/// What the join asks of a capture that chooses stacks by site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SiteRequest {
+    /// Its stack is not known, or no longer holds.
+    Resample(SiteKey),
+    /// It has shown several stacks.
+    SampleOften(SiteKey),
+}
+
 pub const MAX_GROUP_COUNTERS: usize = 4;
+
+/// Counters that are scheduled together.
+#[derive(Clone, Debug, Default)]
+pub struct CounterGroups {
+    /// Always running, so its readings also tell how long each thread ran.
+    pub software: Vec<Counter>,
+    /// It may have to take turns with other users of the hardware.
+    pub hardware: Vec<Counter>,
+}
+
+impl CounterGroups {
+    pub fn is_any(&self) -> bool {
+        !self.software.is_empty() || !self.hardware.is_empty()
+    }
+}
 
 /// A reading of a group of counters, or the difference of two.
 #[derive(Clone, Copy, Debug, Default)]
@@ -161,7 +294,7 @@ pub struct SwitchSample {
     pub period: u32,
     /// The software event has none.
     pub fields: Option<SwitchFields>,
-    pub stack: Capture,
+    pub stack: StackSnapshot,
 }
 
 /// The payload of `sched_switch`.
@@ -178,7 +311,7 @@ pub struct SwitchFields {
 
 /// The material for one stack. `memory` is the target's data: it must never reach the trace.
 #[derive(Debug, Default)]
-pub struct Capture {
+pub struct StackSnapshot {
     /// Kernel addresses, leaf first.
     pub kernel: Vec<u64>,
     /// User addresses that the kernel found along frame pointers, leaf first.
@@ -187,9 +320,11 @@ pub struct Capture {
     pub registers: Option<Registers>,
     /// The user stack, from the stack pointer up.
     pub memory: Vec<u8>,
+    /// The recorder was behind, and left `memory` out.
+    pub is_cut: bool,
 }
 
-impl Capture {
+impl StackSnapshot {
     fn weight_bytes(&self) -> usize {
         size_of::<SwitchSample>() + 8 * (self.kernel.len() + self.chain.len()) + self.memory.len()
     }
@@ -224,7 +359,7 @@ pub struct Probed {
     pub state: State,
     /// Kernel functions, leaf first.
     pub kernel_names: Vec<Text>,
-    pub stack: Capture,
+    pub stack: StackSnapshot,
 }
 
 /// An executable mapping, from the kernel's record or from `/proc/PID/maps`.

@@ -3,7 +3,11 @@
 //! `cargo bench -p offtrace-tests [-- PART...]`, as root. The parts are listed in `PARTS`.
 
 mod analysis;
+mod loads;
+mod overhead;
+mod paired;
 mod recording;
+mod waits;
 
 use std::process::Command;
 
@@ -12,10 +16,16 @@ use offtrace_tests::Lab;
 type Part = fn(&Lab);
 
 const PARTS: &[(&str, Part)] = &[
+    ("switch", overhead::switch),
+    ("neighbour", overhead::neighbour),
+    ("pgbench", overhead::pgbench),
+    ("pgbench-select", overhead::pgbench_select),
+    ("redis", overhead::redis),
+    ("footprint", overhead::footprint),
+    ("accuracy", overhead::stack_accuracy),
     ("pingpong", recording::pingpong),
     ("stacks", recording::distinct_stacks),
     ("processes", recording::short_processes),
-    ("pgbench", recording::pgbench),
     ("startup", recording::startup),
     ("folded", analysis::against_perf_script),
     ("speed", analysis::speed),

@@ -1,9 +1,9 @@
-//! What recording costs the target.
+//! What recording costs the target, in whole runs: beside `perf`, and with a stack at every switch.
 
 use std::thread::sleep;
 use std::time::Duration;
 
-use offtrace_tests::{Lab, Run, number, repository};
+use offtrace_tests::{Lab, number};
 
 use crate::{interleaved, seconds};
 
@@ -76,23 +76,6 @@ pub fn short_processes(lab: &Lab) {
         });
     println!(
         "  1,000 processes: untraced {plain:.3} s, perf {perf:.3} s, record {ours:.3} s: {:.2} x perf",
-        ours / perf
-    );
-}
-
-pub fn pgbench(lab: &Lab) {
-    let perf = "perf record -q -N -g --switch-events -e sched:sched_switch -e sched:sched_waking/call-graph=no/ -o perf.data -p $POSTMASTER --";
-    let [[plain], [perf], [ours]] =
-        interleaved(ROUNDS, ["", perf, "record -p $POSTMASTER --"], |tracer| {
-            let mut command = lab.command("bash");
-            command.arg(repository().join("tests/postgres")).args(["--with", "sh", "-c"]);
-            let run =
-                Run::of(command.arg(format!("{tracer} pgbench --client 8 --time 4 --no-vacuum")))
-                    .ok();
-            [run.stdout.split_once("tps = ").unwrap().1.split(' ').next().unwrap().parse().unwrap()]
-        });
-    println!(
-        "  transactions a second: untraced {plain:.0}, perf {perf:.0}, record {ours:.0}: {:.2} x perf",
         ours / perf
     );
 }

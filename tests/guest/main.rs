@@ -61,6 +61,7 @@ fn reasons_hold_although_function_names_differ() {
         assert!(number(row(&found, "reason", reason), "total_ns") >= 50 * MS, "{found}");
     }
     assert_eq!(lab.json("top --by waker --comm ^poll$")[0]["waker"], "[timer]");
+    assert!(lab.folded("--wakers --comm ^poll$").time("--;hrtimer_wakeup") >= 50 * MS);
     assert!(lab.json("top --by object --comm ^pipe$")[0]["object"].to_string().contains("pipe:["));
     assert!(
         lab.json("top --by object --comm ^lock$")[0]["object"].to_string().contains("futex 0x")
@@ -77,11 +78,22 @@ fn a_hang_shows_its_stacks() {
 
 #[test]
 #[ignore = "needs a guest"]
-fn a_storm_is_thinned_and_counted() {
-    let (lab, run) = results("storm");
-    let info = lab.json("info --strict");
-    assert!(number(&info, "sampled_switches") < number(&info, "switches") / 2, "{info}");
-    assert_near(number(&info, "switches"), run.truth("switches"), 1.0);
+fn a_flood_of_switches_is_counted_and_keeps_its_stacks_and_wakeups() {
+    let (lab, run) = results("flood");
+    assert_near(number(&lab.json("info --strict"), "switches"), run.truth("switches"), 1.0);
+    let wakers = lab.json("top --by waker --comm ^pong$ --state S --focus ^echo$");
+    assert_near(number(row(&wakers, "waker", "ping"), "count"), run.truth("pong_sleeps"), 2.0);
+    assert!(lab.folded("--no-estimate").time("main;stall") >= 200 * MS);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn the_capture_is_the_one_that_was_asked_for_or_that_the_kernel_allows() {
+    let (lab, run) = results("phases");
+    let folder = std::env::var("OFFTRACE_GUEST_RESULTS").unwrap();
+    let capture = if folder.ends_with("ebpf") { "ebpf" } else { "perf" };
+    assert_eq!(lab.json("info")["capture"], capture);
+    assert_eq!(run.stderr.contains("it needs Linux 5.18"), folder.ends_with("auto"), "{run:?}");
 }
 
 #[test]

@@ -38,16 +38,18 @@ fn a_process_that_already_hangs_shows_every_stack() {
     }
 }
 
-#[test]
-fn a_stopped_recorder_yields_unknown_time_and_no_long_wait() {
+for_each_capture!(a_stopped_recorder_yields_unknown_time_and_no_long_wait);
+fn a_stopped_recorder_yields_unknown_time_and_no_long_wait(capture: &str) {
     let lab = live_lab!();
     lab.compile("pingpong");
     // In the second case the load is over before the recorder goes on.
     for (load_ms, file) in [(2500, "middle"), (800, "end")] {
         let mut target = lab.start(&format!("./pingpong -w -t {load_ms}"));
         let pid = target.ready();
-        let recorder =
-            lab.start_recording(&format!("record -p {pid} --buffer-size 1M -o {file}"), file);
+        let recorder = lab.start_recording(
+            &format!("record {capture} -p {pid} --buffer-size 1M -o {file}"),
+            file,
+        );
         target.send_line();
         sleep(Duration::from_millis(300));
         recorder.signal("STOP");
@@ -74,11 +76,11 @@ fn a_stopped_recorder_yields_unknown_time_and_no_long_wait() {
     }
 }
 
-#[test]
-fn run_queue_time_is_what_the_scheduler_counted() {
+for_each_capture!(run_queue_time_is_what_the_scheduler_counted);
+fn run_queue_time_is_what_the_scheduler_counted(capture: &str) {
     let lab = live_lab!();
     lab.compile("rivals");
-    let run = lab.record("-- ./rivals 1");
+    let run = lab.record(&format!("{capture} -- ./rivals 1"));
     let threads = lab.json("threads");
     for (name, rival) in [("left", "right"), ("right", "left")] {
         let thread = row(&threads, "comm", name);
@@ -90,12 +92,12 @@ fn run_queue_time_is_what_the_scheduler_counted() {
     assert_eq!(sum(&lab.json("histogram"), "run_queue_ns"), sum(&threads, "runnable_ns"));
 }
 
-#[test]
-fn a_timer_is_blamed_and_not_the_spinner_that_it_interrupted() {
+for_each_capture!(a_timer_is_blamed_and_not_the_spinner_that_it_interrupted);
+fn a_timer_is_blamed_and_not_the_spinner_that_it_interrupted(capture: &str) {
     let lab = live_lab!();
     lab.compile("rivals");
     for options in ["", "--waker-stacks"] {
-        let run = lab.record(&format!("{options} -- ./rivals 0"));
+        let run = lab.record(&format!("{capture} {options} -- ./rivals 0"));
         let sleeper = &lab.json("threads --comm sleeper")[0];
         lab.assert_time(number(sleeper, "off_cpu_ns"), run.truth("sleeper_off_cpu"), 3.0);
         // The scheduler starts its count later, when it has queued the thread.
@@ -109,16 +111,18 @@ fn a_timer_is_blamed_and_not_the_spinner_that_it_interrupted() {
     let frames = lab.folded("--wakers --comm sleeper").heaviest("tick;--;hrtimer_wakeup;[timer]");
     assert!(!frames.contains(&"spin".to_owned()), "{frames:?}");
 
-    lab.record("--no-wakeups -- ./rivals 0");
+    lab.record(&format!("{capture} --no-wakeups -- ./rivals 0"));
     assert!(lab.analyze("threads").ok().stdout.contains("No wake-ups were recorded"));
     lab.analyze("why").refuses(1, "--no-wakeups");
 }
 
-#[test]
-fn a_reused_tid_is_a_new_thread() {
+for_each_capture!(a_reused_tid_is_a_new_thread);
+fn a_reused_tid_is_a_new_thread(capture: &str) {
     let lab = live_lab!();
     lab.compile("churn");
-    let run = lab.run("unshare --pid --fork --mount-proc record -- ./churn 100 1").ok();
+    let run = lab
+        .run(&format!("unshare --pid --fork --mount-proc record {capture} -- ./churn 100 1"))
+        .ok();
     let threads = lab.json("threads --comm brief --strict");
     assert_parts_add_up(&threads);
     assert_eq!(threads.as_array().unwrap().len(), 100);

@@ -2,11 +2,11 @@
 
 use offtrace_tests::{MS, Run, live_lab, number, repository, row, rows};
 
-#[test]
-fn each_kind_of_wait_gets_its_reason_and_its_object() {
+for_each_capture!(each_kind_of_wait_gets_its_reason_and_its_object);
+fn each_kind_of_wait_gets_its_reason_and_its_object(capture: &str) {
     let lab = live_lab!();
     lab.compile("reasons");
-    let run = lab.record("-- ./reasons");
+    let run = lab.record(&format!("{capture} -- ./reasons"));
     let mut reasons =
         vec!["lock", "condition", "pipe", "network", "poll", "sleep", "child", "stopped"];
     reasons.extend((run.truth("can_hold_faults") == 1).then_some("page-fault"));
@@ -65,12 +65,12 @@ fn a_lock_is_traced_to_its_sleeping_holder_behind_200_parked_workers() {
     assert!(behind.0.contains("book_sale") && behind.1.contains("call_the_bank"), "{summary}");
 }
 
-#[test]
-fn a_parent_is_woken_by_the_last_thread_of_its_child() {
+for_each_capture!(a_parent_is_woken_by_the_last_thread_of_its_child);
+fn a_parent_is_woken_by_the_last_thread_of_its_child(capture: &str) {
     let lab = live_lab!();
     lab.compile("outlive");
     for namespace in ["", "unshare --pid --fork --mount-proc"] {
-        lab.run(&format!("{namespace} record -- sh -c './outlive; true'")).ok();
+        lab.run(&format!("{namespace} record {capture} -- sh -c './outlive; true'")).ok();
         assert_eq!(lab.json("longest --reason child")[0]["waker"], "survivor", "{namespace}");
     }
 }

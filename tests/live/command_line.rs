@@ -31,7 +31,7 @@ fn bad_input_fails_before_anything_is_started_or_replaced() {
 }
 
 #[test]
-fn without_privilege_it_names_the_command_that_mends_it() {
+fn without_privilege_it_names_the_command_that_fixes_it() {
     let lab = live_lab!();
     if fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")
         .unwrap()

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use offtrace_tests::{MS, assert_parts_add_up, live_lab, number};
 
-#[test]
-fn after_sigkill_all_but_the_last_second_is_readable_and_the_target_lives() {
+for_each_capture!(after_sigkill_all_but_the_last_second_is_readable_and_the_target_lives);
+fn after_sigkill_all_but_the_last_second_is_readable_and_the_target_lives(capture: &str) {
     let lab = live_lab!();
     lab.compile("shop");
-    let recorder = lab.start_recording("record -- ./shop 0 80", "offcpu.trace");
+    let recorder = lab.start_recording(&format!("record {capture} -- ./shop 0 80"), "offcpu.trace");
     let start = Instant::now();
     sleep(Duration::from_millis(2200));
     let recorded = start.elapsed().as_nanos() as u64;
@@ -42,12 +42,12 @@ fn a_full_disk_gives_a_clear_error_and_a_readable_file() {
     assert!(lab.folded("").time("ping;main;usual") > 0);
 }
 
-#[test]
-fn a_stalled_output_costs_counted_loss_and_never_stalls_the_target() {
+for_each_capture!(a_stalled_output_costs_counted_loss_and_never_stalls_the_target);
+fn a_stalled_output_costs_counted_loss_and_never_stalls_the_target(capture: &str) {
     let lab = live_lab!();
     lab.compile("pingpong");
     let mut target = lab.start("./pingpong -w -n 700000");
-    let mut recorder = lab.start(&format!("record -o - -p {}", target.ready()));
+    let mut recorder = lab.start(&format!("record {capture} -o - -p {}", target.ready()));
     let mut trace = vec![0; 8];
     recorder.stdout().read_exact(&mut trace).unwrap();
     // Nothing more is read until the target has finished.
@@ -65,4 +65,19 @@ fn a_stalled_output_costs_counted_loss_and_never_stalls_the_target() {
         "{info}"
     );
     lab.analyze("threads --strict").exits(3);
+}
+
+#[test]
+fn a_limit_on_memory_gives_a_trace_or_a_clear_error() {
+    let lab = live_lab!();
+    for capture in crate::CAPTURES {
+        let under = |limit| lab.run(&format!("prlimit {limit} record {capture} -- sleep 0.05"));
+        for limit in ["--as=30000000", "--as=90000000", "--data=20000000"] {
+            under(limit).refuses(125, "raise `ulimit -v`");
+        }
+        for limit in ["--as=170000000", "--as=300000000", "--data=170000000"] {
+            under(limit).ok();
+            assert!(lab.folded("--strict").time("clock_nanosleep") >= 50 * MS, "{limit}");
+        }
+    }
 }

@@ -2,8 +2,7 @@
 
 use offtrace_tests::{Folded, Lab, MS, live_lab, wire};
 
-/// With a /tmp of its own, so that no map is left behind.
-const OWN_TMP: &str = "unshare --mount sh -c 'mount -t tmpfs none /tmp; exec \"$@\"' sh";
+use crate::OWN_TMP;
 
 /// The time of the stacks that have these parts of names, in this order.
 fn time_in(folded: &Folded, parts: &[&str]) -> u64 {

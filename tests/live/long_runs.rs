@@ -94,6 +94,21 @@ fn the_flight_recorder_writes_the_last_stretch_on_request_and_at_the_end() {
 }
 
 #[test]
+fn requests_that_keep_coming_do_not_put_a_dump_off() {
+    let lab = live_lab!();
+    let mut recorder =
+        lab.start("record --flight-recorder 5s --keep 2 -- sh -c 'echo ready 0; exec cat'");
+    recorder.ready();
+    // A shell that does nothing else leaves no pause between two requests.
+    let alarm = format!(
+        "until [ -s offcpu.trace ] || ((SECONDS > 20)); do kill -USR1 {}; done",
+        recorder.pid()
+    );
+    lab.shell(&format!("{alarm}; ((SECONDS <= 20))")).ok();
+    recorder.finish().ok().says("the flight recorder wrote");
+}
+
+#[test]
 fn a_trace_streams_through_a_pipe() {
     let lab = live_lab!();
     lab.compile("phases");

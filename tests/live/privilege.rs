@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use offtrace_tests::{Lab, Run, binary, live_lab, wire};
 
-const ONLY_PERFMON: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps +perfmon --ambient-caps +perfmon";
+use crate::ONLY_PERFMON;
 
 /// Lets another user run the recorder, and write here.
 fn open_to_all(lab: &Lab) {
@@ -20,7 +20,7 @@ fn cap_perfmon_alone_gives_times_and_stacks_and_says_what_is_missing() {
     lab.compile("phases");
     let run =
         lab.run(&format!("prlimit --memlock=1048576 {ONLY_PERFMON} ./record -- ./phases")).ok();
-    let run = run.says("tracefs is not usable").says("locked memory");
+    let run = run.says("CAP_BPF").says("tracefs is not usable").says("locked memory");
     lab.assert_time(
         lab.folded("").time("main;run_rounds;wait_for_timer"),
         run.truth("wait_for_timer"),
@@ -31,7 +31,7 @@ fn cap_perfmon_alone_gives_times_and_stacks_and_says_what_is_missing() {
 }
 
 #[test]
-fn check_lists_what_is_allowed_and_mends_the_rest() {
+fn check_lists_what_is_allowed_and_fixes_the_rest() {
     let lab = live_lab!();
     open_to_all(&lab);
     let as_root = lab.run("record --check").ok().stdout;

@@ -30,11 +30,11 @@ fn time_by_function_is_what_the_program_measured() {
     }
 }
 
-#[test]
-fn stack_memory_never_reaches_the_trace() {
+for_each_capture!(stack_memory_never_reaches_the_trace);
+fn stack_memory_never_reaches_the_trace(capture: &str) {
     let lab = live_lab!();
     lab.compile("phases");
-    lab.record("--waker-stacks -- ./phases");
+    lab.record(&format!("{capture} --waker-stacks -- ./phases"));
     let trace = lab.read("offcpu.trace");
     assert!(wire::contains(&trace, b"wait_for_pipe"));
     // Any eight bytes of it could pass for an address.
@@ -43,14 +43,14 @@ fn stack_memory_never_reaches_the_trace() {
     }
 }
 
-#[test]
-fn short_lives_libraries_and_every_kind_of_binary_get_their_names() {
+for_each_capture!(short_lives_libraries_and_every_kind_of_binary_get_their_names);
+fn short_lives_libraries_and_every_kind_of_binary_get_their_names(capture: &str) {
     let lab = live_lab!();
     lab.compile("family");
     lab.compile_as("nap", "plugin.so", "-shared -fPIC -DNAP=plugin_nap");
     lab.compile_as("nap", "fixed", "-no-pie -fno-pie -DNAP=fixed_nap");
     lab.compile_as("nap", "static", "-static -DNAP=static_nap");
-    lab.record("-- ./family ./plugin.so ./fixed ./static");
+    lab.record(&format!("{capture} -- ./family ./plugin.so ./fixed ./static"));
 
     let folded = lab.folded("--strict");
     assert!(folded.time("family;main;child_nap") >= 30 * 19 * MS, "{folded:#?}");
@@ -65,7 +65,7 @@ fn short_lives_libraries_and_every_kind_of_binary_get_their_names() {
         assert!(child["exited"] == true && number(child, "lifetime_ns") >= 20 * MS, "{child}");
     }
 
-    lab.record("--no-children -- ./family ./plugin.so ./fixed");
+    lab.record(&format!("{capture} --no-children -- ./family ./plugin.so ./fixed"));
     assert_eq!(lab.json("processes").as_array().unwrap().len(), 1);
 }
 
@@ -96,6 +96,12 @@ fn each_unwind_method_gives_what_it_promises() {
     assert_eq!(frames("--stack-size 256")[1..5], ["main", "run_rounds", "timed", "wait_for_timer"]);
     lab.compile("phases");
     assert_eq!(frames("--stack-size 64")[1], "[truncated]");
+    lab.analyze("folded").ok().says("record with --stack-size 64K");
+
+    lab.compile_as("phases", "phases", "-fno-asynchronous-unwind-tables");
+    lab.record("--stack-size 64K -- ./phases");
+    let advice = lab.analyze("folded").ok().says("build it with frame pointers").stderr;
+    assert!(!advice.contains("--stack-size"), "{advice}");
 }
 
 #[test]

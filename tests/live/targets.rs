@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use offtrace_tests::{Lab, MS, live_lab, number, row, rows, wire};
 
+use crate::{CAPTURES, ONLY_PERFMON};
+
 /// A cgroup of the test's own, with one below it.
 struct Cgroup(PathBuf);
 
@@ -36,8 +38,8 @@ impl Drop for Cgroup {
     }
 }
 
-#[test]
-fn a_cgroup_is_recorded_with_those_who_enter_and_leave_it() {
+for_each_capture!(a_cgroup_is_recorded_with_those_who_enter_and_leave_it);
+fn a_cgroup_is_recorded_with_those_who_enter_and_leave_it(capture: &str) {
     let lab = live_lab!();
     let cgroup = Cgroup::new();
     lab.compile("phases");
@@ -50,7 +52,8 @@ fn a_cgroup_is_recorded_with_those_who_enter_and_leave_it() {
     cgroup.admit("", member);
     cgroup.admit("", leaver);
 
-    let recorder = lab.start_recording(&format!("record -G {}", cgroup.name()), "offcpu.trace");
+    let recorder =
+        lab.start_recording(&format!("record {capture} -G {}", cgroup.name()), "offcpu.trace");
     cgroup.admit("inner", latecomer);
     cgroup.admit("..", leaver);
     let run = lab
@@ -76,16 +79,36 @@ fn a_cgroup_is_recorded_with_those_who_enter_and_leave_it() {
 }
 
 #[test]
-fn a_cgroup_that_is_made_anew_ends_the_recording() {
+fn a_cgroup_is_followed_when_it_is_made_anew_and_given_up_when_it_is_not() {
     let lab = live_lab!();
-    lab.compile("rivals");
-    let cgroup = Cgroup::new();
-    let recorder = lab.start_recording(&format!("record -G {}", cgroup.name()), "offcpu.trace");
+    lab.compile("phases");
+    lab.compile_as("nap", "nap", "-DMILLIS=100");
+    let mut cgroup = Cgroup::new();
+    let files = ["ebpf", "perf"];
+    let recorders = files.map(|file| {
+        lab.start_recording(
+            &format!("record --capture {file} -o {file} -G {}", cgroup.name()),
+            file,
+        )
+    });
+    let mut truth = 0;
+    for pause in [0, 500] {
+        drop(cgroup);
+        sleep(Duration::from_millis(pause));
+        cgroup = Cgroup::new();
+        let script = format!(
+            "echo $$ > {}/cgroup.procs; ./nap; sleep 0.3; exec ./phases",
+            cgroup.0.display()
+        );
+        truth += lab.shell(&script).ok().truth("wait_for_pipe");
+    }
     drop(cgroup);
-    let successor = Cgroup::new();
-    lab.shell(&format!("echo $$ > {}/cgroup.procs; exec ./rivals", successor.0.display())).ok();
-    recorder.finish().ok().says("cgroup was removed");
-    assert_eq!(lab.json("info")["threads"], 0);
+    for (recorder, file) in recorders.into_iter().zip(files) {
+        recorder.finish().ok().says("cgroup was removed");
+        lab.assert_time(lab.folded(file).time("phases;main;wait_for_pipe"), truth, 2.0);
+    }
+    // The programs follow in the kernel, so they do not even miss the first moments.
+    assert!(lab.folded("ebpf").time("main;nap") >= 200 * MS);
 }
 
 #[test]
@@ -93,12 +116,19 @@ fn a_setuid_program_is_followed_on_whole_cpus_and_otherwise_reported() {
     let lab = live_lab!();
     lab.compile_as("nap", "privileged", "-DMILLIS=200");
     lab.shell("chmod 755 .; chmod 4755 privileged").ok();
-    lab.record("--user 65534:65534 -- ./privileged");
-    lab.analyze("threads --strict").exits(3).says("setuid");
+    for capture in CAPTURES {
+        for recorder in ["record", "unshare --pid --fork --mount-proc record -a"] {
+            lab.run(&format!("{recorder} {capture} --user 65534:65534 -- ./privileged")).ok();
+            let folded = lab.folded("--strict");
+            assert!(folded.time("privileged;main;nap") >= 200 * MS, "{folded:#?}");
+        }
+    }
 
-    lab.run("unshare --pid --fork --mount-proc record -a --user 65534:65534 -- ./privileged").ok();
-    let folded = lab.folded("--strict");
-    assert!(folded.time("privileged;main;nap") >= 200 * MS, "{folded:#?}");
+    // Without tracefs, each task gets events of its own.
+    fs::copy(offtrace_tests::binary("record"), lab.path("record")).unwrap();
+    lab.shell("chmod 777 .; rm offcpu.trace*").ok();
+    lab.run(&format!("{ONLY_PERFMON} ./record -- ./privileged")).ok();
+    lab.analyze("threads --strict").exits(3).says("setuid");
 }
 
 #[test]
@@ -155,20 +185,21 @@ fn a_replaced_binary_keeps_its_own_names() {
     );
 }
 
-#[test]
-fn two_thousand_threads_fit_in_256_descriptors() {
+for_each_capture!(two_thousand_threads_fit_in_256_descriptors);
+fn two_thousand_threads_fit_in_256_descriptors(capture: &str) {
     let lab = live_lab!();
     lab.compile("crowd");
     let mut target = lab.start("./crowd 2000 300");
     let pid = target.ready();
     // It goes on creating threads while the recorder attaches.
-    let recorder =
-        lab.start_recording(&format!("prlimit --nofile=256:256 record -p {pid}"), "offcpu.trace");
+    let recorder = lab.start_recording(
+        &format!("prlimit --nofile=256:256 record {capture} -p {pid}"),
+        "offcpu.trace",
+    );
     sleep(Duration::from_millis(1500));
     let run = target.finish().ok();
     recorder.finish().ok();
 
-    assert!(lab.json("info")["options"].as_str().unwrap().contains("cpu_wide=yes"));
     let threads = lab.json("threads --strict");
     let mut tids: Vec<u64> =
         threads.as_array().unwrap().iter().map(|thread| number(thread, "tid")).collect();

@@ -7,10 +7,11 @@
 //   -q  ends with so many waits of 5 ms
 //   -w  reports its pid, and waits for a line before it starts
 #include "truth.h"
+#include <sys/stat.h>
 
 static int there[2], back[2];
 static long rounds = 150000, millis, stalls, period, distinct = 1, quiet_waits;
-static int64_t stalled, pong_off_cpu, pong_switches;
+static int64_t stalled, pong_off_cpu, pong_switches, pong_sleeps;
 
 HELPER void exchange(int out, int in) {
     char byte = 0;
@@ -21,6 +22,12 @@ HELPER int64_t switch_count(void) {
     struct rusage usage;
     getrusage(RUSAGE_THREAD, &usage);
     return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
+HELPER int64_t sleep_count(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
 }
 
 FRAME void usual(void) { exchange(there[1], back[0]); NO_TAIL_CALL; }
@@ -49,6 +56,7 @@ FRAME void *pong(void *unused) {
     left(20, 0, echo);
     pong_off_cpu = off_cpu_clock() - before;
     pong_switches = switch_count();
+    pong_sleeps = sleep_count();
     return unused;
 }
 
@@ -63,7 +71,7 @@ int main(int argc, char **argv) {
     name_thread("ping");
     CHECK(pipe(there) == 0 && pipe(back) == 0);
     pthread_t partner = start(pong, 0);
-    int64_t begin = now(), off_cpu_before = off_cpu_clock();
+    int64_t begin = now(), off_cpu_before = off_cpu_clock(), sleeps_before = sleep_count();
     for (long round = 0; millis ? round % 64 || now() < begin + millis * MS : round < rounds; round++) {
         left(20, round % distinct, period && round % period == 0 ? odd_one_out : usual);
         if (stalls && round % (rounds / stalls) == rounds / stalls / 2) {
@@ -72,7 +80,9 @@ int main(int argc, char **argv) {
             stalled += off_cpu_clock() - before;
         }
     }
-    int64_t elapsed = now() - begin;
+    int64_t elapsed = now() - begin, sleeps = sleep_count() - sleeps_before;
+    struct stat pipe_of_pong;
+    CHECK(fstat(there[0], &pipe_of_pong) == 0);
     for (long i = 0; i < quiet_waits; i++) calm();
     close(there[1]);
     pthread_join(partner, NULL);
@@ -80,5 +90,8 @@ int main(int argc, char **argv) {
     report("stall", stalled);
     report("ping_off_cpu", off_cpu_clock() - off_cpu_before);
     report("pong_off_cpu", pong_off_cpu);
+    report("ping_sleeps", sleeps);
+    report("pong_sleeps", pong_sleeps);
+    report("pong_pipe", pipe_of_pong.st_ino);
     report("switches", switch_count() + pong_switches);
 }

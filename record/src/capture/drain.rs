@@ -2,53 +2,34 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use offtrace_format::Nanos;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::attach::Attached;
-use super::backlog::Backlog;
-use super::governor::{Allotment, Governor, Traffic};
-use super::intake::{Intake, RingState};
-use super::parse::Parser;
-use super::rings::RingReader;
+use super::collector::Collector;
+use super::ebpf::EventRings;
+use super::perf::{Attached, PerfRings};
+use super::rate_limit::HostShare;
+use super::window::Window;
 use crate::Control;
-use crate::host::clock;
+use crate::host::{clock, privilege};
 use crate::raw::Batch;
 
-/// Short, so that the files of a short-lived process are opened while it lives.
-const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
-const DRAIN_NICENESS: i32 = -15;
+/// Each round wakes two threads, which on a quiet target is most of the recorder's cost.
+const SLOW_ROUND: Nanos = Nanos::from_millis(40);
+/// While processes start, so that the files of a short-lived one are opened while it lives; and
+/// while the rings fill fast.
+const QUICK_ROUND: Nanos = Nanos::from_millis(10);
+const QUICK_FOR: Nanos = Nanos::from_millis(1000);
 
-/// The stretch of time that is recorded.
-#[derive(Debug)]
-pub struct Window {
-    is_open: AtomicBool,
-    end_ns: AtomicU64,
-}
-
-impl Window {
-    /// Returns the start. Until then, switches and samples are dropped as they are read.
-    pub fn open(&self) -> Nanos {
-        self.is_open.store(true, Ordering::SeqCst);
-        clock::now()
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.is_open.load(Ordering::SeqCst)
-    }
-
-    /// The earliest end that was asked for holds.
-    pub fn close_at(&self, end: Nanos) {
-        self.end_ns.fetch_min(end.0, Ordering::SeqCst);
-    }
-
-    pub fn end(&self) -> Nanos {
-        Nanos(self.end_ns.load(Ordering::SeqCst))
-    }
+/// What the thread reads.
+pub struct Inputs {
+    pub perf: PerfRings,
+    pub ebpf: Option<EventRings>,
+    /// Absent where the rate of stacks is not limited.
+    pub share: Option<HostShare>,
 }
 
 /// The running thread. Dropping it ends the recording.
@@ -58,37 +39,24 @@ pub struct Drain {
     thread: Option<JoinHandle<()>>,
 }
 
-struct CpuRings {
-    rings: Vec<RingState>,
-    governor: Option<Governor>,
-}
-
 impl Drain {
-    /// The rings of one CPU follow each other in `readers`.
     pub fn spawn(
-        readers: Vec<RingReader>,
-        (parser, max_stack_rate): (Parser, Option<u32>),
-        backlog: Backlog,
+        inputs: Inputs,
+        backlog: crate::backlog::Backlog,
         control: Control,
         batches: Sender<Batch>,
     ) -> io::Result<Self> {
-        let window = Arc::new(Window { is_open: false.into(), end_ns: u64::MAX.into() });
+        let window = Arc::new(Window::default());
         let (events, handed_over) = channel();
-        let mut cpus: Vec<CpuRings> = Vec::new();
-        for reader in readers {
-            match cpus.last_mut().filter(|last| last.rings[0].reader.cpu == reader.cpu) {
-                Some(last) => last.rings.push(RingState::new(reader)),
-                None => cpus.push(CpuRings {
-                    governor: max_stack_rate.map(|rate| Governor::new(reader.cpu, rate)),
-                    rings: vec![RingState::new(reader)],
-                }),
-            }
-        }
-        let allotment = max_stack_rate.map(|rate| Allotment::new(rate, cpus.len(), clock::now()));
-        let intake = Intake { parser, backlog, window: window.clone() };
+        let worker = Worker {
+            inputs,
+            collector: Collector::new(window.clone(), backlog),
+            window: window.clone(),
+            quick_until: clock::now() + QUICK_FOR,
+        };
         let thread = std::thread::Builder::new()
             .name("record-drain".into())
-            .spawn(move || run(cpus, allotment, &intake, &control, &handed_over, &batches))?;
+            .spawn(move || worker.run(&control, &handed_over, &batches))?;
         Ok(Self { window, events, thread: Some(thread) })
     }
 
@@ -106,57 +74,63 @@ impl Drop for Drain {
     }
 }
 
-fn run(
-    mut cpus: Vec<CpuRings>,
-    mut allotment: Option<Allotment>,
-    intake: &Intake,
-    control: &Control,
-    handed_over: &Receiver<Vec<Attached>>,
-    batches: &Sender<Batch>,
-) {
-    // On a saturated host this thread must still get a CPU. Without the privilege, it copes.
-    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), DRAIN_NICENESS);
-    let mut events = Vec::new();
-    let mut batch = Batch::default();
-    loop {
-        wait_for_records(&cpus);
-        events.extend(handed_over.try_iter().flatten());
-        if control.is_stopped() {
-            intake.window.close_at(clock::now());
-        }
-        let (now, end) = (clock::now(), intake.window.end());
-        (batch.complete_until, batch.is_last) = (Some(now.min(end)), now >= end);
-        let mut switches = 0;
-        for CpuRings { rings, governor } in &mut cpus {
-            let mut traffic = Traffic::default();
-            for ring in rings {
-                ring.drain(intake, governor.as_ref(), now, &mut traffic, &mut batch);
-                if batch.is_last {
-                    ring.report_final_loss(&events, end, intake, &mut batch);
+struct Worker {
+    inputs: Inputs,
+    collector: Collector,
+    window: Arc<Window>,
+    quick_until: Nanos,
+}
+
+impl Worker {
+    fn run(
+        mut self,
+        control: &Control,
+        handed_over: &Receiver<Vec<Attached>>,
+        batches: &Sender<Batch>,
+    ) {
+        privilege::raise_thread_priority();
+        let mut round = QUICK_ROUND;
+        let mut sent_at = clock::now();
+        loop {
+            let left = sent_at + round - clock::now();
+            let was_woken = self.inputs.perf.wait(Duration::from(left.max(Nanos::from_millis(1))));
+            handed_over.try_iter().for_each(|events| self.inputs.perf.adopt(events));
+            if control.is_stopped() {
+                self.window.close_at(clock::now());
+            }
+            let (now, end) = (clock::now(), self.window.end());
+            self.read_rings(now);
+            round = if now < self.quick_until { QUICK_ROUND } else { SLOW_ROUND };
+            let is_last = now >= end;
+            if is_last {
+                self.inputs.perf.report_final_losses(end, &mut self.collector);
+            } else if !was_woken && now < sent_at + round {
+                continue;
+            }
+            sent_at = now;
+            if is_last || !self.collector.is_held_back() {
+                let mut batch = self.collector.take_batch();
+                (batch.complete_until, batch.is_last) = (Some(now.min(end)), is_last);
+                if batches.send(batch).is_err() || is_last {
+                    return;
                 }
-            }
-            if let Some(governor) = governor.as_mut().filter(|_| !events.is_empty()) {
-                governor.update(traffic, now, &events, &mut batch.oddities);
-            }
-            switches += traffic.switches;
-        }
-        if let Some(rate) = allotment.as_mut().map(|allotment| allotment.update(switches, now)) {
-            let governors = cpus.iter_mut().flat_map(|cpu| &mut cpu.governor);
-            governors.for_each(|governor| governor.limit_stacks(rate));
-        }
-        // While the output is stalled, the batch stays here and only its losses grow.
-        if batch.is_last || intake.backlog.has_room() || batch.has_more_than_losses() {
-            intake.backlog.add(Batch::OWN_WEIGHT_BYTES);
-            if batches.send(std::mem::take(&mut batch)).is_err() || now >= end {
-                return;
             }
         }
     }
-}
 
-fn wait_for_records(cpus: &[CpuRings]) {
-    let rings = cpus.iter().flat_map(|cpu| &cpu.rings);
-    let descriptors = rings.map(|ring| PollFd::new(&ring.reader.descriptor, PollFlags::IN));
-    // A signal only makes the next round come early.
-    let _ = poll(&mut descriptors.collect::<Vec<_>>(), Some(&POLL_INTERVAL));
+    fn read_rings(&mut self, now: Nanos) {
+        let Inputs { perf, ebpf, share } = &mut self.inputs;
+        self.collector.begin_round();
+        let perf_switches = perf.drain(now, &mut self.collector);
+        let (switches, is_filling) =
+            ebpf.as_mut().map(|rings| rings.drain(&mut self.collector)).unwrap_or_default();
+        if is_filling || !self.collector.batch.mappings.is_empty() {
+            self.quick_until = now + QUICK_FOR;
+        }
+        if let Some(rate) = share.as_mut().map(|share| share.update(perf_switches + switches, now))
+        {
+            perf.limit_stacks(rate);
+            ebpf.iter().for_each(|rings| rings.set_busy_rate(rate));
+        }
+    }
 }

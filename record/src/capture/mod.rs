@@ -1,25 +1,20 @@
-//! The first stage: perf events, their ring buffers, and the thread that drains them.
+//! The first stage: eBPF programs or perf events, their rings, and the thread that drains them.
+//!
+//! Both captures get forks, exits, mappings and stacks through perf's rings. They differ in what
+//! writes the switches and wake-ups, and in what chooses the waits that get a stack.
 
-mod attach;
-mod backlog;
-mod counters;
+mod collector;
 mod drain;
-mod events;
-mod governor;
-mod intake;
-mod parse;
-mod rings;
-mod sources;
+mod ebpf;
+mod perf;
+mod rate_limit;
 mod targets;
+mod tracer;
+mod window;
 
-pub use attach::Attacher;
-pub use backlog::Backlog;
-pub use counters::{Groups, try_out as try_counter};
-pub use drain::{Drain, Window};
-pub use events::EventFactory;
-pub use parse::{Bytes, Parsed, REGISTER_MASK, call_chain, side_record, stack_copy};
-pub use rings::Rings;
-pub use sources::Sources;
-pub use targets::{Selection, Task};
+pub use perf::try_counter;
 #[cfg(fuzzing)]
-pub use {parse::Parser, rings::Lane};
+pub use perf::{Keep, Parser, RingKind, Switches};
+pub use targets::{Selection, Task};
+pub use tracer::{Coverage, Outlets, Tracer};
+pub use window::Window;

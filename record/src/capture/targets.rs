@@ -60,21 +60,26 @@ impl Selection {
 
     /// The threads that need events. Any thread of a process can map code, so it is all of them.
     pub fn watched_tasks(&self) -> Vec<Task> {
+        if let Self::Cgroup(cgroup) = self {
+            let tasks = cgroup.threads().into_iter().flatten().filter_map(live_task);
+            return tasks.filter(|task| task.pid != proc::own_pid()).collect();
+        }
+        let tasks_of = |pid| proc::threads(pid).into_iter().map(move |tid| Task { pid, tid });
+        self.processes().into_iter().flat_map(tasks_of).collect()
+    }
+
+    pub fn processes(&self) -> Vec<Pid> {
         let mut pids = match self {
             Self::Processes { roots, children: true } => with_descendants(roots),
             Self::Processes { roots, children: false } => roots.clone(),
             Self::Threads(tasks) => tasks.iter().map(|task| task.pid).collect(),
             Self::All => proc::processes(),
-            Self::Cgroup(cgroup) => {
-                let tasks = cgroup.threads().into_iter().flatten().filter_map(live_task);
-                return tasks.filter(|task| task.pid != proc::own_pid()).collect();
-            }
+            Self::Cgroup(_) => self.watched_tasks().iter().map(|task| task.pid).collect(),
         };
         pids.sort_unstable();
         pids.dedup();
         pids.retain(|&pid| pid != proc::own_pid());
-        let tasks_of = |pid| proc::threads(pid).into_iter().map(move |tid| Task { pid, tid });
-        pids.into_iter().flat_map(tasks_of).collect()
+        pids
     }
 }
 

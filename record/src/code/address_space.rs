@@ -1,5 +1,6 @@
 //! The executable mappings of one process.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use offtrace_format::Nanos;
@@ -18,9 +19,16 @@ pub struct Mapping {
     pub binary: Rc<Binary>,
 }
 
+impl Mapping {
+    /// Where the file's first byte would lie.
+    fn base(&self) -> u64 {
+        self.start.wrapping_sub(self.file_offset)
+    }
+}
+
 /// A code address, in terms that hold in every process that maps the binary.
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct Location<'a> {
     pub binary: &'a Binary,
     pub offset: u64,
     /// In this process.
@@ -28,7 +36,7 @@ pub struct Site<'a> {
     pub is_return: bool,
 }
 
-impl Site<'_> {
+impl Location<'_> {
     /// A return address can lie just past its function, so the call before it is looked up.
     pub fn lookup_offset(&self) -> u64 {
         self.offset.saturating_sub(self.is_return.into())
@@ -44,46 +52,52 @@ pub struct Code<'a> {
 }
 
 impl<'a> Code<'a> {
-    pub fn jit_entry(&self, site: &Site) -> Option<&'a Entry> {
-        let jit = self.jit.filter(|_| !site.binary.is_elf())?;
-        jit.find(site.address.saturating_sub(site.is_return.into()), self.time)
+    pub fn jit_entry(&self, location: &Location) -> Option<&'a Entry> {
+        let jit = self.jit.filter(|_| !location.binary.is_elf())?;
+        jit.find(location.address.saturating_sub(location.is_return.into()), self.time)
     }
 }
 
-/// Sorted and without overlap. A child shares it until either side maps something.
+/// By start, and without overlap. A child shares it until either side maps something.
 #[derive(Clone, Default)]
 pub struct AddressSpace {
-    mappings: Rc<Vec<Mapping>>,
+    mappings: Rc<BTreeMap<u64, Mapping>>,
     /// Some of its code is not from an ELF file.
     pub has_jit_code: bool,
 }
 
 impl AddressSpace {
-    /// The kernel reports no unmapping, so a new mapping replaces whatever it covers.
-    pub fn insert(&mut self, new: Mapping) {
+    /// The kernel reports no unmapping, so a new mapping replaces whatever it covers. Returns
+    /// whether an address now stands for other code than before.
+    pub fn insert(&mut self, new: Mapping) -> bool {
         if new.start >= new.end {
-            return;
+            return false;
         }
         self.has_jit_code |= !new.binary.is_elf() && new.start < KERNEL_HALF;
         let mappings = Rc::make_mut(&mut self.mappings);
-        let first = mappings.partition_point(|old| old.end <= new.start);
-        let after = mappings.partition_point(|old| old.start < new.end);
-        let covered = &mappings[first..after];
-        let before_new = covered.first().filter(|old| old.start < new.start);
-        let before_new = before_new.map(|old| Mapping { end: new.start, ..old.clone() });
-        let after_new = covered.last().filter(|old| old.end > new.end).map(|old| Mapping {
-            start: new.end,
-            file_offset: old.file_offset.wrapping_add(new.end - old.start),
-            ..old.clone()
-        });
-        mappings.splice(first..after, [before_new, Some(new), after_new].into_iter().flatten());
+        let mut is_change = false;
+        while let Some((&start, _)) =
+            mappings.range(..new.end).next_back().filter(|(_, old)| old.end > new.start)
+            && let Some(old) = mappings.remove(&start)
+        {
+            // A change of protection is reported like a new mapping.
+            is_change |= (old.binary.id, old.base()) != (new.binary.id, new.base());
+            if old.end > new.end {
+                let file_offset = new.end.wrapping_sub(old.base());
+                mappings.insert(new.end, Mapping { start: new.end, file_offset, ..old.clone() });
+            }
+            if old.start < new.start {
+                mappings.insert(start, Mapping { end: new.start, ..old });
+            }
+        }
+        mappings.insert(new.start, new);
+        is_change
     }
 
-    pub fn site(&self, address: u64, is_return: bool) -> Option<Site<'_>> {
+    pub fn location(&self, address: u64, is_return: bool) -> Option<Location<'_>> {
         let inside = address.checked_sub(is_return.into())?;
-        let mapping =
-            self.mappings.get(self.mappings.partition_point(|mapping| mapping.end <= inside))?;
-        (mapping.start <= inside).then(|| Site {
+        let (_, mapping) = self.mappings.range(..=inside).next_back()?;
+        (inside < mapping.end).then(|| Location {
             binary: &mapping.binary,
             offset: mapping.file_offset.wrapping_add(address - mapping.start),
             address,
@@ -93,7 +107,8 @@ impl AddressSpace {
 
     /// The bits that a code address can have. On aarch64, the ones above hold a signature.
     pub fn address_mask(&self) -> u64 {
-        let highest = self.mappings.last().map_or(u64::MAX, |mapping| mapping.end - 1);
+        let highest =
+            self.mappings.last_key_value().map_or(u64::MAX, |(_, mapping)| mapping.end - 1);
         u64::MAX >> (highest | 1).leading_zeros()
     }
 }
@@ -118,12 +133,15 @@ mod tests {
             Mapping { start, end, file_offset: 0x1000, binary }
         };
         let mut space = AddressSpace::default();
-        space.insert(mapping(100, 400, 1));
+        assert!(!space.insert(mapping(100, 400, 1)));
+        assert!(!space.insert(mapping(100, 150, 1)), "the same code with other rights");
         let parent = space.clone();
-        space.insert(mapping(200, 300, 2));
+        assert!(space.insert(mapping(200, 300, 2)));
 
         let find = |space: &AddressSpace, address, is_return| {
-            space.site(address, is_return).map(|site| (site.binary.id.0, site.offset - 0x1000))
+            space
+                .location(address, is_return)
+                .map(|location| (location.binary.id.0, location.offset - 0x1000))
         };
         assert_eq!(find(&space, 99, false), None);
         assert_eq!(find(&space, 199, false), Some((1, 99)));

@@ -25,6 +25,8 @@ pub struct Catalog {
     /// By path, inode and build id.
     imported: FxHashMap<(Text, u64, Vec<u8>), Rc<Binary>>,
     next_id: u64,
+    /// Looking for unmapped binaries takes a pass over all, so it waits until there are so many.
+    next_sweep_at: usize,
 }
 
 impl Catalog {
@@ -102,6 +104,9 @@ impl Catalog {
 
     /// Closes the oldest ones. An open descriptor also keeps a deleted file's space in use.
     fn close_unmapped(&mut self) {
+        if self.binaries.len() < self.next_sweep_at {
+            return;
+        }
         let is_unmapped = |binary: &Rc<Binary>| Rc::strong_count(binary) == 1;
         let unmapped = self.binaries.values().filter(|binary| is_unmapped(binary)).count();
         let mut excess = unmapped.saturating_sub(SPARE_BINARIES);
@@ -110,5 +115,6 @@ impl Catalog {
             excess -= usize::from(close);
             !close
         });
+        self.next_sweep_at = self.binaries.len() + self.binaries.len() / 8;
     }
 }

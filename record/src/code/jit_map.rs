@@ -36,6 +36,8 @@ pub struct JitMap {
     current: BTreeMap<u64, Entry>,
     /// Each with the earliest time at which it can have been replaced.
     replaced: Vec<(Entry, Nanos)>,
+    /// No code has been replaced since this time, as far as the file has been read.
+    pub replaced_until: Nanos,
     name_bytes: usize,
     file: Option<File>,
     /// The end of the last whole line, and the bytes before it, which show whether it was rewritten.
@@ -178,6 +180,7 @@ impl JitMap {
             && let Some(old) = self.current.remove(&start)
         {
             self.name_bytes -= old.name.len();
+            self.replaced_until = self.replaced_until.max(written.1);
             self.replaced.extend((written.1 > Nanos::ZERO).then_some((old, written.0)));
         }
     }

@@ -28,7 +28,7 @@ pub struct KernelSymbols {
 }
 
 /// A kernel address. Offsets count from the module's start, which hides where the kernel lies.
-pub struct KernelSite<'a> {
+pub struct KernelLocation<'a> {
     region: Option<&'a Region>,
     kernel_build_id: &'a [u8],
     pub offset: u64,
@@ -117,16 +117,16 @@ impl KernelSymbols {
         (Self { table: SymbolTable::new(entries, names), regions, ..Self::default() }, found)
     }
 
-    pub fn site(&self, address: u64, is_return: bool) -> KernelSite<'_> {
+    pub fn location(&self, address: u64, is_return: bool) -> KernelLocation<'_> {
         let address = address.wrapping_add(self.shift);
         let inside = address.saturating_sub(is_return.into());
         let Some(region) = self.regions.iter().find(|region| region.range.contains(&inside)) else {
-            return KernelSite { region: None, kernel_build_id: &[], offset: 0, symbol: None };
+            return KernelLocation { region: None, kernel_build_id: &[], offset: 0, symbol: None };
         };
         let base = region.range.start;
         let symbol = self.table.find(inside).filter(|(range, _)| range.start >= base);
         let symbol = symbol.map(|(range, name)| (range.start - base..range.end - base, name));
-        KernelSite {
+        KernelLocation {
             region: Some(region),
             kernel_build_id: &self.build_id,
             offset: address - base,
@@ -140,7 +140,7 @@ impl KernelSymbols {
     }
 }
 
-impl KernelSite<'_> {
+impl KernelLocation<'_> {
     /// `None` for an address outside all known code, such as an eBPF program's.
     pub fn module_name(&self) -> Option<&str> {
         Some(self.region?.module.as_deref().unwrap_or("kernel"))
@@ -193,9 +193,9 @@ mod tests {
         let (symbols, _) =
             KernelSymbols::parse(kallsyms.as_bytes(), "xfs 256 1 - Live 0x5000\n", "");
         let name = |address, is_return| {
-            let site = symbols.site(address, is_return);
-            let name = str::from_utf8(site.symbol.clone()?.1).unwrap();
-            Some(format!("{} {name} {:#x}", site.module_name()?, site.offset))
+            let location = symbols.location(address, is_return);
+            let name = str::from_utf8(location.symbol.clone()?.1).unwrap();
+            Some(format!("{} {name} {:#x}", location.module_name()?, location.offset))
         };
         assert_eq!(name(0x1100, true).unwrap(), "kernel first 0x100");
         assert_eq!(name(0x1100, false).unwrap(), "kernel second 0x100");

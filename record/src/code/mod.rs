@@ -11,7 +11,7 @@ mod open;
 mod symbol_table;
 mod unwind_table;
 
-pub use address_space::{AddressSpace, Code, Mapping, Site};
+pub use address_space::{AddressSpace, Code, Location, Mapping};
 pub use binary::{Binary, BinaryId};
 pub use catalog::{ANONYMOUS, Catalog};
 pub use elf::{build_id_of, build_id_path};

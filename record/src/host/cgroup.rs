@@ -5,17 +5,21 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use offtrace_format::Tid;
 
 /// The list of threads, in version 2 and in version 1.
 const THREAD_LISTS: [&str; 2] = ["cgroup.threads", "tasks"];
 
-/// One cgroup, and not a later one of its name: events stay with the one that they were opened on.
+/// The cgroup that has a name now. Events stay with the one that they were opened on, so a later one
+/// of that name counts only once the capture has moved to it. Clones move together.
 #[derive(Clone, Debug)]
 pub struct Cgroup {
     pub folder: PathBuf,
-    inode: u64,
+    pub device: u64,
+    inode: Arc<AtomicU64>,
 }
 
 impl Cgroup {
@@ -27,18 +31,42 @@ impl Cgroup {
             own.into_iter().chain(mounts().into_iter().map(|mount| mount.join(below)));
         let folder = candidates
             .find(|folder| THREAD_LISTS.iter().any(|list| folder.join(list).is_file()))?;
-        Some(Self { inode: fs::metadata(&folder).ok()?.ino(), folder })
+        let folder = folder.canonicalize().ok()?;
+        let found = fs::metadata(&folder).ok()?;
+        Some(Self { folder, device: found.dev(), inode: AtomicU64::new(found.ino()).into() })
     }
 
+    pub fn inode(&self) -> u64 {
+        self.inode.load(Ordering::SeqCst)
+    }
+
+    /// No cgroup has its name.
     pub fn is_removed(&self) -> bool {
-        fs::metadata(&self.folder)
-            .map_or_else(|error| is_gone(&error), |now| now.ino() != self.inode)
+        fs::metadata(&self.folder).is_err_and(|error| is_gone(&error))
     }
 
-    /// Its own and those of all below it. `None` if a list that exists cannot be read.
+    /// The inode of another cgroup that has taken its name.
+    pub fn successor(&self) -> Option<u64> {
+        Some(fs::metadata(&self.folder).ok()?.ino()).filter(|&inode| inode != self.inode())
+    }
+
+    pub fn move_to(&self, successor: u64) {
+        self.inode.store(successor, Ordering::SeqCst);
+    }
+
+    /// Its own and those of all below it. `None` if that cannot be told right now.
     pub fn threads(&self) -> Option<Vec<Tid>> {
-        let listed = threads_under(&self.folder)?;
-        Some(if self.is_removed() { Vec::new() } else { listed })
+        threads_under(&self.folder).filter(|_| self.successor().is_none())
+    }
+
+    /// The options that its hierarchy is mounted with, which name the controllers of version 1.
+    pub fn version_1_options(&self) -> Option<String> {
+        let table = fs::read("/proc/self/mountinfo").ok()?;
+        let device =
+            format!("{}:{}", rustix::fs::major(self.device), rustix::fs::minor(self.device));
+        let table = String::from_utf8_lossy(&table);
+        let line = table.lines().find(|line| line.split(' ').nth(2) == Some(&device))?;
+        Some(line.split_once(" - cgroup ")?.1.rsplit(' ').next()?.to_owned())
     }
 }
 

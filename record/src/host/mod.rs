@@ -4,9 +4,10 @@ pub mod account;
 pub mod cgroup;
 pub mod clock;
 pub mod cpus;
-pub mod patience;
+pub mod memory;
 pub mod privilege;
 pub mod proc;
+pub mod timed_reader;
 pub mod tracefs;
 
 use std::os::unix::ffi::OsStrExt;

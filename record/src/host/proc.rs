@@ -1,6 +1,7 @@
 //! Reads processes and threads from `/proc`. Names there are bytes, not always UTF-8.
 
 use std::fs;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
 use offtrace_format::{Nanos, Pid, State, Text, Tid};
@@ -18,9 +19,28 @@ pub fn is_own_namespace() -> bool {
     fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == &*own_pid().to_string())
 }
 
-pub fn in_initial_namespace() -> bool {
+pub fn own_tid() -> Tid {
+    Tid(rustix::thread::gettid().as_raw_pid().unsigned_abs())
+}
+
+/// The inode number of the recorder's PID namespace, unless that is the initial one.
+pub fn pid_namespace() -> Option<u32> {
     // Without the file, the kernel has no PID namespaces.
-    fs::metadata("/proc/self/ns/pid").map_or(true, |link| link.ino() == INITIAL_PID_NAMESPACE)
+    let inode = fs::metadata("/proc/self/ns/pid").ok()?.ino();
+    (inode != INITIAL_PID_NAMESPACE).then_some(inode as u32)
+}
+
+/// Who a living thread is.
+#[derive(Clone, Debug, Default)]
+pub struct Identity {
+    pub pid: Pid,
+    pub parent: Option<Pid>,
+    pub comm: Text,
+}
+
+pub fn identify(tid: Tid) -> Option<Identity> {
+    let Status { pid, parent, .. } = status(tid).filter(|status| !status.has_exited())?;
+    Some(Identity { pid, parent, comm: comm(tid).unwrap_or_default() })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,17 +130,29 @@ pub fn executable_mappings(tid: Tid) -> Vec<MappedFile> {
     maps.split(|&byte| byte == b'\n').filter_map(parse_executable_mapping).collect()
 }
 
+/// The extent of each of the process's mappings, in order. It takes the target's mmap lock.
+pub fn mapped_ranges(tid: Tid) -> Vec<Range<u64>> {
+    let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
+    let first_word = |line| parse_range(<[u8]>::split(line, |&byte| byte == b' ').next()?);
+    maps.split(|&byte| byte == b'\n').filter_map(first_word).collect()
+}
+
+fn parse_range(field: &[u8]) -> Option<Range<u64>> {
+    let (start, end) = str::from_utf8(field).ok()?.split_once('-')?;
+    Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+}
+
 fn parse_executable_mapping(line: &[u8]) -> Option<MappedFile> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();
     let (range, permissions, offset, _device, inode) =
         (next()?, next()?, next()?, next()?, next()?);
-    let (start, end) = range.split_once('-').filter(|_| permissions.contains('x'))?;
-    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let Range { start, end } =
+        parse_range(range.as_bytes()).filter(|_| permissions.contains('x'))?;
     Some(MappedFile {
-        start: hex(start)?,
-        end: hex(end)?,
-        file_offset: hex(offset)?,
+        start,
+        end,
+        file_offset: u64::from_str_radix(offset, 16).ok()?,
         inode: inode.parse().ok()?,
         path: Text::new(fields.next().unwrap_or_default().trim_ascii_start()),
     })

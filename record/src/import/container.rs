@@ -9,8 +9,8 @@ use std::os::unix::fs::FileExt;
 
 use zstd::stream::raw::{Decoder, Operation};
 
-use super::ImportError;
-use crate::capture::Bytes;
+use crate::ImportError;
+use crate::perf_record::Bytes;
 
 const PIPE_HEADER_BYTES: u64 = 16;
 const FILE_HEADER_BYTES: u64 = 104;

@@ -1,37 +1,33 @@
 //! Parses perf's records, whose layout each event chooses for itself.
 
 use offtrace_format::{Cpu, Loss, Nanos, Pid, Ring, Text, Tid};
+use perf_event_open_sys::bindings as abi;
 use rustc_hash::FxHashMap;
 
 use super::container::Metadata;
 use super::description::Description;
-use crate::capture::{Bytes, Parsed, REGISTER_MASK, call_chain, side_record, stack_copy};
-use crate::raw::{Body, Capture, Registers, Stamp, SwitchSample, until_nul};
+use crate::perf_record::{Bytes, Parsed, REGISTER_MASK, call_chain, side_record, stack_copy};
+use crate::raw::{Body, Registers, StackSnapshot, Stamp, SwitchSample, until_nul};
 
-const IP: u64 = 1;
-const TID: u64 = 1 << 1;
-const TIME: u64 = 1 << 2;
-const ADDR: u64 = 1 << 3;
-const READ: u64 = 1 << 4;
-const CALLCHAIN: u64 = 1 << 5;
-const ID: u64 = 1 << 6;
-const CPU: u64 = 1 << 7;
-const PERIOD: u64 = 1 << 8;
-const STREAM_ID: u64 = 1 << 9;
-const RAW: u64 = 1 << 10;
-const BRANCH_STACK: u64 = 1 << 11;
-const REGS_USER: u64 = 1 << 12;
-const STACK_USER: u64 = 1 << 13;
-const IDENTIFIER: u64 = 1 << 16;
+const IP: u64 = abi::PERF_SAMPLE_IP as u64;
+const TID: u64 = abi::PERF_SAMPLE_TID as u64;
+const TIME: u64 = abi::PERF_SAMPLE_TIME as u64;
+const ADDR: u64 = abi::PERF_SAMPLE_ADDR as u64;
+const READ: u64 = abi::PERF_SAMPLE_READ as u64;
+const CALLCHAIN: u64 = abi::PERF_SAMPLE_CALLCHAIN as u64;
+const ID: u64 = abi::PERF_SAMPLE_ID as u64;
+const CPU: u64 = abi::PERF_SAMPLE_CPU as u64;
+const PERIOD: u64 = abi::PERF_SAMPLE_PERIOD as u64;
+const STREAM_ID: u64 = abi::PERF_SAMPLE_STREAM_ID as u64;
+const RAW: u64 = abi::PERF_SAMPLE_RAW as u64;
+const BRANCH_STACK: u64 = abi::PERF_SAMPLE_BRANCH_STACK as u64;
+const REGS_USER: u64 = abi::PERF_SAMPLE_REGS_USER as u64;
+const STACK_USER: u64 = abi::PERF_SAMPLE_STACK_USER as u64;
+const IDENTIFIER: u64 = abi::PERF_SAMPLE_IDENTIFIER as u64;
 
-const RECORD_SAMPLE: u32 = 9;
-const RECORD_MMAP2: u32 = 10;
 const FIRST_USER_RECORD: u32 = 64;
-const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
-const MISC_KERNEL: u16 = 1;
 const FLAG_FREQUENCY: u64 = 1 << 10;
 const FLAG_SAMPLE_ID_ALL: u64 = 1 << 18;
-const REGS_ABI_64: u64 = 2;
 const MAX_CPUS: u32 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +93,7 @@ impl<'a> Decoder<'a> {
         }
         let layout = self.layout_of(kind, bytes.0)?;
         let (mut stamp, mut parsed) = match kind {
-            RECORD_SAMPLE => self.sample(&layout, misc, bytes)?,
+            abi::PERF_RECORD_SAMPLE => self.sample(&layout, misc, bytes)?,
             _ => {
                 let size = if layout.has_trailer {
                     layout.bytes_of(TID | TIME | ID | STREAM_ID | CPU | IDENTIFIER)
@@ -124,9 +120,10 @@ impl<'a> Decoder<'a> {
         Some(match parsed {
             Parsed::Mapping(mut file) => {
                 // The build id takes the place of the device and the inode.
-                let stated = record
-                    .get(40..64)
-                    .filter(|_| kind == RECORD_MMAP2 && misc & MISC_MMAP_BUILD_ID != 0);
+                let stated = record.get(40..64).filter(|_| {
+                    kind == abi::PERF_RECORD_MMAP2
+                        && u32::from(misc) & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0
+                });
                 let build_id = stated.map(|field| field[4..][..field[0].min(20).into()].to_vec());
                 if build_id.is_some() {
                     file.inode = 0;
@@ -140,7 +137,7 @@ impl<'a> Decoder<'a> {
     /// perf lays all events out so that the id has the same place in each.
     fn layout_of(&self, kind: u32, body: &[u8]) -> Option<Layout> {
         let first = self.layouts.first()?;
-        let at = match (kind == RECORD_SAMPLE, first.fields & IDENTIFIER != 0) {
+        let at = match (kind == abi::PERF_RECORD_SAMPLE, first.fields & IDENTIFIER != 0) {
             _ if first.fields & (ID | IDENTIFIER) == 0 => None,
             (true, true) => Some(0),
             (true, false) => Some(first.bytes_of(IP | TID | TIME | ADDR)),
@@ -178,11 +175,17 @@ impl<'a> Decoder<'a> {
             .max(if layout.fields & PERIOD == 0 { layout.period } else { 0 })
             .max(1);
         layout.skip_counts(&mut bytes)?;
-        let mut stack = Capture::default();
+        let mut stack = StackSnapshot::default();
         if layout.fields & CALLCHAIN != 0 {
             (stack.kernel, stack.chain) = call_chain(&mut bytes)?;
         } else if layout.purpose == Purpose::Running {
-            if misc & 7 == MISC_KERNEL { &mut stack.kernel } else { &mut stack.chain }.push(ip);
+            if u32::from(misc) & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL
+            {
+                &mut stack.kernel
+            } else {
+                &mut stack.chain
+            }
+            .push(ip);
         }
         let payload = if layout.fields & RAW != 0 { bytes.payload()? } else { &[] };
         let registers = layout.registers(&mut bytes)?.filter(|_| self.can_unwind);
@@ -197,6 +200,7 @@ impl<'a> Decoder<'a> {
                 Body::Waking {
                     wakee,
                     waker,
+                    name: None,
                     stack: (layout.fields & CALLCHAIN != 0).then(|| stack.into()),
                 }
             }
@@ -281,7 +285,7 @@ impl Layout {
         let wanted: Option<Vec<u64>> = wanted.collect();
         Some(
             wanted
-                .filter(|_| abi == REGS_ABI_64)
+                .filter(|_| abi == abi::PERF_SAMPLE_REGS_ABI_64.into())
                 .and_then(|values| Registers::from_values(values.into_iter())),
         )
     }

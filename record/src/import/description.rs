@@ -4,7 +4,7 @@ use offtrace_format::{Nanos, Text};
 use rustc_hash::FxHashMap;
 
 use super::container::{FEATURE_BUILD_ID, FEATURE_TRACING_DATA, Metadata};
-use crate::capture::Bytes;
+use crate::perf_record::Bytes;
 use crate::raw::until_nul;
 use crate::tracepoint::{SwitchLayout, WakingLayout};
 

@@ -57,9 +57,13 @@ impl Definitions {
         StackId(known.map_or_else(|| self.stacks.insert(stack.clone()), |index| index as u32))
     }
 
+    pub fn stack_by_id(&self, id: StackId) -> &Stack {
+        &self.stacks.entries[id.0 as usize]
+    }
+
     /// Defines a stack of an earlier segment again, with all that it refers to.
     pub fn carry_over(&mut self, earlier: &Self, id: StackId) -> StackId {
-        let stack = &earlier.stacks.entries[id.0 as usize];
+        let stack = earlier.stack_by_id(id);
         let mut carry =
             |ids: &[FrameId]| ids.iter().map(|&id| self.carry_frame(earlier, id)).collect();
         let stack = Stack { user: carry(&stack.user), kernel: carry(&stack.kernel), ..*stack };

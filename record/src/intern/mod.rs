@@ -1,35 +1,38 @@
 //! Gives each distinct stack an id, and stores the names that it needs when it is first seen.
 
-mod calls;
 mod definitions;
 
 use std::cell::OnceCell;
+use std::hash::Hasher;
 use std::ops::Range;
 
-use offtrace_format::{
-    Frame, FrameId, Module, ModuleId, ModuleKind, Object, Stack, StackId, Symbol, Text,
-};
-use rustc_hash::FxHashMap;
+use offtrace_format::{Frame, FrameId, Module, ModuleId, ModuleKind, Stack, StackId, Symbol, Text};
+use rustc_hash::{FxHashMap, FxHasher};
 
-use crate::anomaly::{Oddities, Oddity};
-use crate::code::{ANONYMOUS, BinaryId, Code, KernelSymbols, Site};
-use crate::raw::Capture;
+use crate::anomaly::{Anomalies, AnomalyKind};
+use crate::calls::Role;
+use crate::code::{ANONYMOUS, BinaryId, Code, KernelSymbols, Location};
+use crate::raw::StackSnapshot;
 use crate::unwind::{Unwinder, UserStack};
-use calls::Role;
 pub use definitions::Definitions;
 
-/// What a capture comes to.
+/// What a snapshot comes to.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Interned {
     pub stack: Option<StackId>,
-    pub object: Option<Object>,
+    /// The system call that the kernel frames show.
+    pub call: Role,
+    /// A hash of the user addresses, if they were unwound up to the root. It is the same for a
+    /// sample and for a reading of `/proc`, whose kernel frames differ.
+    pub user_hash: Option<u64>,
+    pub has_jit_code: bool,
 }
 
 pub struct Interner {
     unwinder: Unwinder,
     kernel: OnceCell<KernelSymbols>,
     pub definitions: Definitions,
-    pub oddities: Oddities,
+    pub anomalies: Anomalies,
     seen: Seen,
     /// Reused, so that a known stack costs no allocation.
     stack: Stack,
@@ -51,7 +54,7 @@ impl Interner {
             unwinder,
             kernel: OnceCell::new(),
             definitions: Definitions::default(),
-            oddities: Oddities::default(),
+            anomalies: Anomalies::default(),
             seen: Seen::default(),
             stack: Stack::default(),
         }
@@ -76,31 +79,36 @@ impl Interner {
     /// the stack has kernel frames only.
     pub fn intern(
         &mut self,
-        capture: &Capture,
+        snapshot: &StackSnapshot,
         kernel_names: &[Text],
         code: Option<Code>,
     ) -> Interned {
-        let call = self.kernel_part(&capture.kernel, kernel_names);
+        let call = self.kernel_part(&snapshot.kernel, kernel_names);
         // While a program is loaded, the registers are the old one's and the mappings the new one's.
         let code = code.filter(|_| call != Role::LoadsProgram);
-        let user = code.map_or_else(UserStack::default, |code| self.unwinder.unwind(capture, code));
+        let user =
+            code.map_or_else(UserStack::default, |code| self.unwinder.unwind(snapshot, code));
         self.stack.truncated = user.truncated;
         self.stack.user.clear();
-        for site in user.sites.iter().rev() {
-            let frame = match code.and_then(|code| code.jit_entry(site)) {
-                Some(entry) => self.jit_frame(site, (entry.code.clone(), &entry.name)),
-                None => self.user_frame(site),
+        let mut hasher = FxHasher::default();
+        for location in user.locations.iter().rev() {
+            hasher.write_u64(location.address);
+            let frame = match code.and_then(|code| code.jit_entry(location)) {
+                Some(entry) => self.jit_frame(location, (entry.code.clone(), &entry.name)),
+                None => self.user_frame(location),
             };
             self.stack.user.push(frame);
         }
         let is_empty = self.stack.user.is_empty() && self.stack.kernel.is_empty();
         Interned {
             stack: (!is_empty).then(|| self.definitions.stack(&self.stack)),
-            object: capture.registers.and_then(|registers| call.object(registers.first_argument?)),
+            call,
+            user_hash: (self.unwinder.is_exact() && !user.truncated).then(|| hasher.finish()),
+            has_jit_code: user.locations.iter().any(|location| !location.binary.is_elf()),
         }
     }
 
-    /// Returns the most telling role among the frames.
+    /// Returns the most important role among the frames.
     fn kernel_part(&mut self, addresses: &[u64], names: &[Text]) -> Role {
         self.stack.kernel.clear();
         let (mut call, mut callee) = (Role::None, Role::None);
@@ -109,9 +117,11 @@ impl Interner {
             let was_interrupted = callee == Role::InterruptEntry
                 && self.load_kernel_symbols().starts_function(address);
             let (frame, role) = self.kernel_frame(address, depth > 0 && !was_interrupted);
-            // A run of addresses without names says no more than one.
-            if role != Role::Unnamed || callee != Role::Unnamed {
-                self.stack.kernel.push(frame);
+            match (role, callee) {
+                (Role::RunsProgram, _) => self.stack.kernel.clear(),
+                // A run of addresses without names says no more than one.
+                (Role::CallsProbes, _) | (Role::Unnamed, Role::Unnamed) => {}
+                _ => self.stack.kernel.push(frame),
             }
             (call, callee) = (call.max(role), role);
         }
@@ -128,18 +138,24 @@ impl Interner {
         if let Some(&known) = self.seen.kernel_frames.get(&(address, is_return)) {
             return known;
         }
-        let site = self.kernel.get_or_init(KernelSymbols::load).site(address, is_return);
-        let module = site.module_name().and_then(|name| {
+        let location = self.kernel.get_or_init(KernelSymbols::load).location(address, is_return);
+        let module = location.module_name().and_then(|name| {
             let known = self.seen.kernel_modules.get(name).copied();
-            let module = known.or_else(|| Some(self.definitions.module(site.module()?)))?;
+            let module = known.or_else(|| Some(self.definitions.module(location.module()?)))?;
             self.seen.kernel_modules.insert(name.to_owned(), module);
             Some(module)
         });
         let found = match module {
             Some(module) => {
-                let role = site.symbol.as_ref().map_or(Role::None, |(_, name)| Role::of(name));
+                let role = location.symbol.as_ref().map_or(Role::None, |(_, name)| Role::of(name));
                 (
-                    code_frame(&mut self.definitions, module, site.offset, is_return, site.symbol),
+                    code_frame(
+                        &mut self.definitions,
+                        module,
+                        location.offset,
+                        is_return,
+                        location.symbol,
+                    ),
                     role,
                 )
             }
@@ -150,24 +166,30 @@ impl Interner {
     }
 
     /// An address means something else in each process and at each time, so there is no shortcut.
-    fn jit_frame(&mut self, site: &Site, symbol: (Range<u64>, &[u8])) -> FrameId {
+    fn jit_frame(&mut self, location: &Location, symbol: (Range<u64>, &[u8])) -> FrameId {
         let module = *self.seen.anonymous.get_or_insert_with(|| {
             let (kind, path) = (ModuleKind::Anonymous, Text::new(ANONYMOUS));
             self.definitions.module(Module { kind, path, build_id: Vec::new(), code: Vec::new() })
         });
-        code_frame(&mut self.definitions, module, site.address, site.is_return, Some(symbol))
+        code_frame(
+            &mut self.definitions,
+            module,
+            location.address,
+            location.is_return,
+            Some(symbol),
+        )
     }
 
-    fn user_frame(&mut self, site: &Site) -> FrameId {
-        let Site { binary, offset, is_return, .. } = *site;
+    fn user_frame(&mut self, location: &Location) -> FrameId {
+        let Location { binary, offset, is_return, .. } = *location;
         *self.seen.user_frames.entry((binary.id, offset, is_return)).or_insert_with(|| {
             let module = *self.seen.binaries.entry(binary.id).or_insert_with(|| {
                 if binary.is_unreadable() {
-                    self.oddities.count(Oddity::UnreadableBinary);
+                    self.anomalies.count(AnomalyKind::UnreadableBinary);
                 }
                 self.definitions.module(binary.module())
             });
-            let symbol = binary.symbol(site.lookup_offset());
+            let symbol = binary.symbol(location.lookup_offset());
             code_frame(&mut self.definitions, module, offset, is_return, symbol)
         })
     }

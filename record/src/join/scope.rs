@@ -4,14 +4,15 @@ use offtrace_format::Pid;
 use rustc_hash::FxHashSet;
 
 use super::tasks::Tasks;
-use crate::host::proc;
+use crate::probe::Inspector;
+use crate::verdicts::Verdicts;
 
-/// The set of known outsiders starts afresh at this size.
-const MAX_STRANGERS: usize = 1 << 16;
+/// A set of pids starts afresh at this size.
+const MAX_PIDS: usize = 1 << 16;
 /// How many ancestors may be missing from the records.
 const MAX_UNSEEN_ANCESTORS: usize = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Admit {
     /// Only the threads that were named.
     Nothing,
@@ -20,67 +21,104 @@ pub enum Admit {
     /// Those, and its descendants. The events see other processes too.
     Descendants,
     /// Whatever the events see.
+    #[default]
     Everything,
 }
 
+#[derive(Default)]
 pub struct Scope {
-    admit: Admit,
-    own_pid: Pid,
-    strangers: FxHashSet<Pid>,
+    pub admit: Admit,
+    pub own_pid: Pid,
+    /// The kernel passes on only the targets' switches and samples.
+    pub is_filtered: bool,
+    /// The ids in tracepoints' payloads are not those of the records' own PID namespace.
+    pub has_global_ids: bool,
+    /// The kernel takes a task's own events away when it starts a setuid program, but not a CPU's.
+    pub events_outlast_setuid: bool,
+    pub verdicts: Verdicts,
+    /// Children of targets whose forks have not been joined yet.
+    foreseen: FxHashSet<Pid>,
+    /// Once a fork may have been lost: the processes that are known not to descend from a target.
+    strangers: Option<FxHashSet<Pid>>,
 }
 
 impl Scope {
     pub fn new(admit: Admit, own_pid: Pid) -> Self {
-        Self { admit, own_pid, strangers: FxHashSet::default() }
+        Self { admit, own_pid, ..Self::default() }
+    }
+
+    /// The ids in payloads must have been translated to those of the records' own namespace.
+    pub fn of_import() -> Self {
+        Self::default()
+    }
+
+    pub fn foresee_fork(&mut self, pid: Pid, parent: Pid, tasks: &Tasks) {
+        if self.admit == Admit::Descendants && pid != parent && self.is_likely(parent, tasks) {
+            remember(&mut self.foreseen, pid);
+        }
+    }
+
+    /// Whether the process is a target, or will be once the records so far are joined.
+    pub fn is_likely(&self, pid: Pid, tasks: &Tasks) -> bool {
+        let is_anyone = self.admit == Admit::Everything && pid != self.own_pid;
+        is_anyone || tasks.has_process(pid) || self.foreseen.contains(&pid)
     }
 
     /// For a thread of `pid` that was just created by a thread of `parent`.
-    pub fn admits_child(&mut self, pid: Pid, parent: Pid, tasks: &Tasks) -> bool {
+    pub fn admits_child(
+        &mut self,
+        (pid, parent): (Pid, Pid),
+        tasks: &Tasks,
+        inspector: &mut dyn Inspector,
+    ) -> bool {
         if self.admit != Admit::Descendants {
-            return self.admits(pid, tasks);
+            return self.admits(pid, tasks, inspector);
         }
-        let admitted = self.admits(parent, tasks);
-        if !admitted {
-            self.remember_stranger(pid);
+        self.foreseen.remove(&pid);
+        let is_admitted = self.admits(parent, tasks, inspector);
+        if let Some(strangers) = self.strangers.as_mut().filter(|_| !is_admitted) {
+            remember(strangers, pid);
         }
-        admitted
+        is_admitted
     }
 
     /// For a thread of `pid` whose creation was not seen.
-    pub fn admits(&mut self, pid: Pid, tasks: &Tasks) -> bool {
+    pub fn admits(&mut self, pid: Pid, tasks: &Tasks, inspector: &mut dyn Inspector) -> bool {
         match self.admit {
             _ if pid == self.own_pid => false,
             Admit::Nothing => false,
             Admit::Threads => tasks.has_process(pid),
-            Admit::Descendants => tasks.has_process(pid) || self.descends_from_target(pid, tasks),
+            Admit::Descendants => {
+                tasks.has_process(pid) || self.descends_unseen(pid, tasks, inspector)
+            }
             Admit::Everything => true,
         }
     }
 
-    /// After a loss, a pid may have passed to another process unseen.
-    pub fn forget_strangers(&mut self) {
-        self.strangers.clear();
+    /// Forks may have been lost, and a pid may have passed to another process unseen.
+    pub fn distrust(&mut self) {
+        self.strangers = (!self.is_filtered).then(FxHashSet::default);
+        self.verdicts.forget_outsiders();
     }
 
-    fn descends_from_target(&mut self, pid: Pid, tasks: &Tasks) -> bool {
-        if self.strangers.contains(&pid) {
+    fn descends_unseen(&mut self, pid: Pid, tasks: &Tasks, inspector: &mut dyn Inspector) -> bool {
+        let Some(strangers) = self.strangers.as_mut().filter(|known| !known.contains(&pid)) else {
             return false;
-        }
-        let parent_of = |pid: &Pid| proc::status(pid.leader())?.parent;
-        let ancestors =
-            std::iter::successors(parent_of(&pid), parent_of).take(MAX_UNSEEN_ANCESTORS);
+        };
+        let parent_of = |pid: &Pid| inspector.identify(pid.leader())?.parent;
+        let ancestors = std::iter::successors(Some(pid), parent_of).take(MAX_UNSEEN_ANCESTORS);
         let found =
             ancestors.take_while(|&pid| pid != self.own_pid).any(|pid| tasks.has_process(pid));
         if !found {
-            self.remember_stranger(pid);
+            remember(strangers, pid);
         }
         found
     }
+}
 
-    fn remember_stranger(&mut self, pid: Pid) {
-        if self.strangers.len() >= MAX_STRANGERS {
-            self.strangers.clear();
-        }
-        self.strangers.insert(pid);
+fn remember(pids: &mut FxHashSet<Pid>, pid: Pid) {
+    if pids.len() >= MAX_PIDS {
+        pids.clear();
     }
+    pids.insert(pid);
 }

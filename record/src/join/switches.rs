@@ -1,187 +1,277 @@
-//! Joins switches with their samples, and keeps the wake-ups of recorded threads.
+//! Gives each wait its stack and its object, and keeps the wake-ups of recorded threads.
 
 use offtrace_format::{
-    CpuSample, EventKind, Nanos, Object, Origin, Sample, State, SwitchOut, Text, Tid, Waker, Wakeup,
+    CpuSample, EventKind, Nanos, Object, Origin, Probe, Sample, SiteId, State, SwitchOut, Text,
+    Tid, Waker, Wakeup,
 };
 
-use super::{Joiner, Source};
-use crate::anomaly::Oddity;
-use crate::code::{AddressSpace, Code, JitMap};
-use crate::host::patience::Lock;
-use crate::host::proc;
+use super::lookups::Schedule;
+use super::output::Output;
+use super::outsiders::Outsiders;
+use super::stacks::StackBuilder;
+use super::tasks::Tasks;
+use crate::anomaly::AnomalyKind;
 use crate::intern::Interned;
-use crate::raw::{Capture, GlobalTid, RawWaker, Stamp, SwitchFields, SwitchSample};
+use crate::probe::Inspector;
+use crate::raw::{
+    Departure, GlobalTid, Operand, Probed, RawWaker, ShortComm, StackSnapshot, Stamp, SwitchSample,
+};
 
-/// How long an outsider's name is trusted. Its renaming and its exit are not seen.
-const OUTSIDER_NAME_LIFE: Nanos = Nanos::from_millis(1000);
+/// What one CPU's next switch or wake-up is joined with.
+#[derive(Default)]
+pub struct CpuState {
+    pub sample: Option<(Stamp, Box<SwitchSample>)>,
+    pub waker_stack: Option<(GlobalTid, Box<StackSnapshot>)>,
+    /// The thread and whether it was a switch-in.
+    pub last_switch: Option<(Tid, bool)>,
+    lost_until: Nanos,
+}
 
-impl Joiner {
-    pub(super) fn switch_in(&mut self, stamp: &Stamp) {
-        if self.note_switch(stamp, true) {
-            self.emit(stamp, EventKind::SwitchIn);
+#[derive(Default)]
+pub struct CpuStates(Vec<CpuState>);
+
+impl CpuStates {
+    #[inline]
+    pub fn of(&mut self, stamp: &Stamp) -> &mut CpuState {
+        let number = stamp.cpu.0 as usize;
+        if number >= self.0.len() {
+            self.0.resize_with(number + 1, CpuState::default);
         }
+        &mut self.0[number]
     }
 
-    pub(super) fn switch_out(&mut self, stamp: &Stamp, preempted: bool) {
-        let cpu = self.cpu(stamp);
-        let lost_until = cpu.lost_until;
-        let sample =
-            cpu.sample.take().filter(|(of, _)| of.tid == stamp.tid && of.time >= lost_until);
-        if self.note_switch(stamp, false) {
-            let sample = sample.map(|(_, sample)| self.resolve(stamp, &sample, preempted));
-            if sample.is_none() && !preempted {
-                self.schedule.watch(stamp);
-            }
-            self.emit(stamp, EventKind::SwitchOut(SwitchOut { preempted, sample }));
-        }
+    pub fn lose(&mut self, stamp: &Stamp, until: Nanos) {
+        *self.of(stamp) = CpuState { lost_until: until, ..CpuState::default() };
     }
+}
 
-    pub(super) fn running(&mut self, stamp: &Stamp, period: Nanos, capture: &Capture) {
-        if self.is_recording && self.is_recorded(stamp) {
-            let stack = self.intern(stamp, capture, &[]).stack;
-            self.emit(stamp, EventKind::CpuSample(CpuSample { period, stack }));
-        }
-    }
+pub struct Switches<'a> {
+    pub tasks: &'a mut Tasks,
+    pub cpus: &'a mut CpuStates,
+    pub stacks: &'a mut StackBuilder,
+    pub outsiders: &'a mut Outsiders,
+    pub schedule: &'a mut Schedule,
+    pub inspector: &'a mut dyn Inspector,
+    pub output: &'a mut Output,
+}
 
-    /// Returns whether the switch belongs in the trace.
-    fn note_switch(&mut self, stamp: &Stamp, is_in: bool) -> bool {
-        let this = Some((stamp.tid, is_in));
-        let is_repeat = std::mem::replace(&mut self.cpu(stamp).last_switch, this) == this;
-        if !self.is_recording || !self.is_recorded(stamp) {
-            return false;
-        }
-        if is_repeat {
-            self.oddities.count(Oddity::DuplicateRecord);
-        } else if let Some(thread) = self.tasks.threads.get_mut(&stamp.tid) {
-            thread.last_switch = Some(stamp.time);
-        }
-        if is_in && let Some(process) = self.tasks.processes.get_mut(&stamp.pid) {
+impl Switches<'_> {
+    #[inline]
+    pub fn switch_in(&mut self, stamp: &Stamp, is_recorded: bool) {
+        if self.is_new(stamp, true, is_recorded)
+            && let Some((thread, process)) = self.tasks.get_mut(stamp.tid)
+        {
+            (thread.last_switch, thread.open_site) = (Some(stamp.time), None);
             process.active_thread = Some(stamp.tid);
+            self.output.emit(stamp, EventKind::SwitchIn);
         }
-        !is_repeat
     }
 
-    fn resolve(&mut self, stamp: &Stamp, raw: &SwitchSample, preempted: bool) -> Sample {
-        let Interned { stack, object } = self.intern(stamp, &raw.stack, &[]);
-        let mut sample = Sample {
-            origin: Origin::SOFTWARE,
-            period: raw.period,
-            state: if preempted { State::RUNNABLE } else { State::UNKNOWN },
-            raw_state: 0,
-            priority: 0,
-            next: None,
-            stack,
-            object: None,
+    #[inline]
+    pub fn switch_out(
+        &mut self,
+        stamp: &Stamp,
+        preempted: bool,
+        departure: Option<Departure>,
+        is_recorded: bool,
+    ) {
+        let cpu = self.cpus.of(stamp);
+        let sampled =
+            cpu.sample.take().filter(|(of, _)| of.tid == stamp.tid && of.time >= cpu.lost_until);
+        if !self.is_new(stamp, false, is_recorded) {
+            return;
+        }
+        let sampled = sampled.as_ref().map(|(_, sample)| &**sample);
+        let fields = sampled.and_then(|sample| sample.fields.as_ref());
+        let departure =
+            departure.or(sampled.map(|_| fields.map(Departure::from).unwrap_or_default()));
+        if let Some(thread) = self.tasks.threads.get_mut(&stamp.tid) {
+            thread.last_switch = Some(stamp.time);
+            thread.open_site = departure.and_then(|departure| departure.site);
+            if thread.comm_is_stale {
+                let told = fields.map(|fields| Text::new(fields.prev_comm.as_bytes()));
+                let comm = told.or_else(|| Some(self.inspector.identify(stamp.tid)?.comm));
+                thread.comm_is_stale = comm.is_none() && !self.inspector.is_live();
+                comm.into_iter().for_each(|comm| self.tasks.rename(stamp, comm, self.output));
+            }
+        }
+        let described = departure.and_then(|left| self.describe(stamp, preempted, &left, sampled));
+        let (sample, site) = described.map_or((None, None), |(sample, site)| (Some(sample), site));
+        if !preempted && sample.is_none_or(|sample| sample.stack.is_none() && sampled.is_none()) {
+            self.schedule.watch(stamp);
+        }
+        self.output.emit_at(stamp, EventKind::SwitchOut(SwitchOut { preempted, sample }), site);
+        if let Some(Object::Descriptor(number)) = sample.and_then(|sample| sample.object)
+            && let Some((_, process)) = self.tasks.get_mut(stamp.tid)
+        {
+            let file = match departure.map(|departure| departure.operand) {
+                Some(Operand::Descriptor(_, file)) => Some(file),
+                _ => None,
+            };
+            process.descriptors.waited(stamp, number, file, self.output);
+        }
+    }
+
+    /// A thread that is born while events are opened can get two sets, and double its records.
+    #[inline]
+    fn is_new(&mut self, stamp: &Stamp, is_in: bool, is_recorded: bool) -> bool {
+        let this = Some((stamp.tid, is_in));
+        let is_repeat = std::mem::replace(&mut self.cpus.of(stamp).last_switch, this) == this;
+        if is_repeat && is_recorded {
+            self.output.anomalies.count(AnomalyKind::DuplicateRecord);
+        }
+        is_recorded && !is_repeat
+    }
+
+    /// The wait's details, and its site unless the stack says all that the site would.
+    #[inline]
+    fn describe(
+        &mut self,
+        stamp: &Stamp,
+        preempted: bool,
+        departure: &Departure,
+        sampled: Option<&SwitchSample>,
+    ) -> Option<(Sample, Option<SiteId>)> {
+        let mut sample = self.scheduling(stamp, preempted, departure);
+        let (thread, process) = self.tasks.get_mut(stamp.tid)?;
+        let changes = self.stacks.refresh_code(stamp, process, self.inspector, self.output);
+        let seen = sampled.map(|sampled| self.stacks.build(stamp, process, &sampled.stack, &[]));
+        let (mut call, mut id) = (seen.map(|seen| seen.call), None);
+        match sampled {
+            Some(sampled) => (sample.stack, sample.period) = (seen?.stack, sampled.period),
+            None => sample.origin = Origin::SITE,
+        }
+        if let Some(key) = departure.site {
+            let site = thread.sites.visit(key, stamp.time, changes);
+            if let Some(seen) = seen.filter(|_| sampled.is_some_and(|of| !of.stack.is_cut)) {
+                site.learn(&seen);
+            }
+            let only_stack = site.only_stack();
+            if only_stack.is_some() {
+                // The site's other waits have the stack too, so a sample stands for itself alone.
+                (sample.stack, sample.period) = (only_stack, 1);
+            }
+            if only_stack.is_none() || seen.is_some() {
+                id = Some(site.id(&mut self.stacks.next_site));
+                self.output.site_requests.extend(site.request(key, stamp.time, seen.is_some()));
+            }
+            call = call.or(Some(site.call()));
+        }
+        let argument = sampled.and_then(|sampled| sampled.stack.registers?.first_argument);
+        sample.object = match departure.operand {
+            _ if preempted || sample.state == State::RUNNABLE => None,
+            Operand::Futex(address) => Some(Object::Futex(address)),
+            Operand::Descriptor(number, _) => Some(Object::Descriptor(number)),
+            Operand::Unclassified(argument) => call.and_then(|call| call.object(argument)),
+            _ => call.zip(argument).and_then(|(call, argument)| call.object(argument)),
         };
-        if let Some(fields) = &raw.fields {
-            self.apply_fields(stamp, fields, &mut sample);
+        Some((sample, id))
+    }
+
+    /// What the scheduler says of a switch.
+    #[inline]
+    fn scheduling(&mut self, stamp: &Stamp, preempted: bool, departure: &Departure) -> Sample {
+        let Departure { state, raw_state, priority, .. } = *departure;
+        let (origin, next, stack, object) = (Origin::TRACEPOINT, None, None, None);
+        let mut sample =
+            Sample { origin, period: 1, state, raw_state, priority, next, stack, object };
+        if departure.prev == GlobalTid::IDLE {
+            sample.origin = Origin::SOFTWARE;
+            sample.state = if preempted { State::RUNNABLE } else { State::UNKNOWN };
+            return sample;
         }
-        if !preempted && sample.state != State::RUNNABLE {
-            sample.object = object;
-        }
-        if let Some(Object::Descriptor(number)) = sample.object {
-            self.ask_about_descriptor(stamp, number);
+        self.tasks.learn_global(stamp.tid, departure.prev);
+        sample.next = self.tasks.local_tid(departure.next);
+        if let (Some(tid), Operand::Preemptor(name)) = (sample.next, departure.operand) {
+            self.outsiders.name(
+                &Stamp { tid, ..*stamp },
+                Some(name),
+                self.tasks,
+                self.inspector,
+                self.output,
+            );
         }
         sample
     }
 
-    fn apply_fields(&mut self, stamp: &Stamp, fields: &SwitchFields, sample: &mut Sample) {
-        self.tasks.learn_global(stamp.tid, fields.prev);
-        if self.tasks.threads.get(&stamp.tid).is_some_and(|thread| thread.comm_is_stale) {
-            self.rename(stamp, Text::new(fields.prev_comm.as_bytes()));
-        }
-        sample.origin = Origin::TRACEPOINT;
-        (sample.state, sample.raw_state) = (fields.state, fields.raw_state);
-        sample.priority = fields.priority;
-        sample.next = self.tasks.local_tid(fields.next);
-        if let Some(next) = sample.next.filter(|_| fields.state == State::RUNNABLE) {
-            self.name_outsider(stamp, next, |_| Some(Text::new(fields.next_comm.as_bytes())));
-        }
+    pub fn running(&mut self, stamp: &Stamp, period: Nanos, snapshot: &StackSnapshot) {
+        let stack = self.build(stamp, snapshot, &[]).stack;
+        self.output.emit(stamp, EventKind::CpuSample(CpuSample { period, stack }));
     }
 
-    /// Unwinds and interns a stack of a recorded thread.
-    pub(super) fn intern(&mut self, stamp: &Stamp, capture: &Capture, names: &[Text]) -> Interned {
-        self.ensure_space(stamp.pid, stamp.tid);
-        self.refresh_jit_map(stamp);
-        let (process, nothing) = (self.tasks.processes.get(&stamp.pid), AddressSpace::default());
-        let space = process.and_then(|process| process.space.as_ref()).unwrap_or(&nothing);
-        let jit = process.and_then(|process| process.jit.as_deref());
-        self.interner.intern(capture, names, Some(Code { space, jit, time: stamp.time }))
-    }
-
-    #[inline]
-    fn refresh_jit_map(&mut self, &Stamp { pid, time, .. }: &Stamp) {
-        let process = self.tasks.processes.get_mut(&pid);
-        let Some(process) =
-            process.filter(|of| of.space.as_ref().is_some_and(|space| space.has_jit_code))
-        else {
-            return;
-        };
-        if let Source::Import { is_of_this_host } = self.source {
-            process.jit.get_or_insert_with(|| {
-                Box::new(if is_of_this_host { JitMap::left_by(pid) } else { JitMap::default() })
-            });
-            return;
-        }
-        let born = *process.born.get_or_insert_with(|| {
-            let start = self.patience.run(Lock::Exec(pid), move || proc::start_time(pid));
-            start.ok().flatten().unwrap_or_default()
+    /// A reading of `/proc` holds only if the thread did not switch meanwhile.
+    pub fn probed(&mut self, stamp: &Stamp, probed: &Probed) {
+        let Probed { since, state, .. } = *probed;
+        let held_still = self.tasks.threads.get(&stamp.tid).is_some_and(|thread| {
+            thread.pid == stamp.pid
+                && thread.first_seen <= since
+                && thread.last_switch < Some(since)
         });
-        let map = process.jit.get_or_insert_default();
-        let was_refused = map.is_refused;
-        map.refresh(pid, born, time);
-        if map.is_refused && !was_refused {
-            self.oddities.count(Oddity::UnreadableJitMap);
+        if !held_still {
+            return;
         }
+        let seen = match state {
+            State::RUNNABLE => Interned::default(),
+            _ => self.build(stamp, &probed.stack, &probed.kernel_names),
+        };
+        let argument = probed.stack.registers.and_then(|registers| registers.first_argument);
+        let (stack, object) =
+            (seen.stack, argument.and_then(|argument| seen.call.object(argument)));
+        let Some((thread, process)) = self.tasks.get_mut(stamp.tid) else { return };
+        if let Some(key) = thread.open_site.filter(|_| probed.stack.registers.is_some()) {
+            let changes = self.stacks.refresh_code(stamp, process, self.inspector, self.output);
+            thread.sites.visit(key, stamp.time, changes).compare(&seen);
+        }
+        if let Some(Object::Descriptor(number)) = object {
+            process.descriptors.waited(stamp, number, None, self.output);
+        }
+        let (origin, raw_state, priority, next) = (Origin::PROC, 0, 0, None);
+        let sample = Sample { origin, period: 1, state, raw_state, priority, next, stack, object };
+        self.output.emit(stamp, EventKind::Probe(Probe { since, sample }.into()));
     }
 
     /// The stamp names the task that ran on the waker's CPU.
-    pub(super) fn wake(
+    #[inline]
+    pub fn wake(
         &mut self,
         stamp: &Stamp,
         wakee: GlobalTid,
-        waker: RawWaker,
-        stack: Option<Box<Capture>>,
+        (waker, name): (RawWaker, Option<ShortComm>),
+        snapshot: Option<Box<StackSnapshot>>,
     ) {
+        let sampled = self.cpus.of(stamp).waker_stack.take().filter(|(of, _)| *of == wakee);
+        let snapshot = snapshot.or(sampled.map(|(_, snapshot)| snapshot));
         let wakee = self.tasks.local_tid(wakee).filter(|tid| self.tasks.threads.contains_key(tid));
-        let Some(wakee) = wakee.filter(|_| self.is_recording) else { return };
+        let Some(wakee) = wakee else { return };
         let waker = match waker {
             RawWaker::Known(waker) => waker,
             RawWaker::Reaped(global) => {
                 self.tasks.former_tid(global).map_or(Waker::Invisible, Waker::Thread)
             }
         };
-        let mut waker_is_recorded = false;
         if let Waker::Thread(tid) = waker {
-            waker_is_recorded = self.tasks.threads.contains_key(&tid);
-            self.name_outsider(stamp, tid, |source| source.comm(tid));
+            self.outsiders.name(
+                &Stamp { tid, ..*stamp },
+                name,
+                self.tasks,
+                self.inspector,
+                self.output,
+            );
         }
         // The user stack of an outsider, or of a task that was merely interrupted, is not ours.
-        let stack = stack.and_then(|capture| match waker_is_recorded {
-            true => self.intern(stamp, &capture, &[]).stack,
-            false => self.interner.intern(&capture, &[], None).stack,
+        let stack = snapshot.and_then(|snapshot| match waker {
+            Waker::Thread(tid) if self.tasks.threads.contains_key(&tid) => {
+                self.build(stamp, &snapshot, &[]).stack
+            }
+            _ => self.stacks.interner.intern(&snapshot, &[], None).stack,
         });
-        self.emit(&Stamp { tid: wakee, ..*stamp }, EventKind::Wakeup(Wakeup { waker, stack }));
+        self.output
+            .emit(&Stamp { tid: wakee, ..*stamp }, EventKind::Wakeup(Wakeup { waker, stack }));
     }
 
-    fn name_outsider(
-        &mut self,
-        stamp: &Stamp,
-        tid: Tid,
-        name: impl FnOnce(&Source) -> Option<Text>,
-    ) {
-        let is_fresh = |(_, named): &(Text, Nanos)| stamp.time < *named + OUTSIDER_NAME_LIFE;
-        // The trace still has the name of a recorded thread that is exiting.
-        if self.tasks.threads.contains_key(&tid)
-            || self.tasks.has_exited(tid)
-            || self.outsiders.get(&tid).is_some_and(is_fresh)
-        {
-            return;
-        }
-        let name = name(&self.source).unwrap_or_default();
-        let before = self.outsiders.insert(tid, (name.clone(), stamp.time));
-        if before.is_none_or(|(before, _)| before != name) {
-            self.emit(&Stamp { tid, ..*stamp }, EventKind::Outsider(name));
-        }
+    fn build(&mut self, stamp: &Stamp, snapshot: &StackSnapshot, names: &[Text]) -> Interned {
+        let Some((_, process)) = self.tasks.get_mut(stamp.tid) else { return Interned::default() };
+        self.stacks.refresh_code(stamp, process, self.inspector, self.output);
+        self.stacks.build(stamp, process, snapshot, names)
     }
 }

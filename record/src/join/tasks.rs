@@ -2,11 +2,15 @@
 
 use std::collections::VecDeque;
 
-use offtrace_format::{Nanos, Pid, Text, Tid};
+use offtrace_format::{EventKind, Nanos, Pid, Text, Tid};
 use rustc_hash::FxHashMap;
 
-use crate::code::{AddressSpace, JitMap};
-use crate::raw::GlobalTid;
+use super::descriptors::Descriptors;
+use super::output::Output;
+use super::sites::Sites;
+use crate::code::{AddressSpace, JitMap, Mapping};
+use crate::raw::{GlobalTid, SiteKey, Stamp};
+use crate::verdicts::{Verdict, Verdicts};
 
 /// A thread goes on switching after its `EXIT` record, while its memory is torn down.
 const AFTERLIFE: Nanos = Nanos::from_millis(60_000);
@@ -23,14 +27,22 @@ pub struct Thread {
     /// Its creation was seen.
     pub is_forked: bool,
     pub last_switch: Option<Nanos>,
+    pub sites: Sites,
+    /// Where it waits now.
+    pub open_site: Option<SiteKey>,
     global: Option<GlobalTid>,
 }
 
 #[derive(Default)]
 pub struct Process {
     pub parent: Option<Pid>,
-    /// `None` has to be read from `/proc`.
-    pub space: Option<AddressSpace>,
+    pub space: AddressSpace,
+    /// Records may be missing from `space`, so it has to be read from `/proc`.
+    pub is_space_stale: bool,
+    /// When an address last came to stand for other code.
+    pub code_changed_at: Nanos,
+    /// It is the command, and still the recorder's fork.
+    pub awaits_exec: bool,
     pub jit: Option<Box<JitMap>>,
     /// When it was forked or last called exec. `None` has to be read from `/proc`.
     pub born: Option<Nanos>,
@@ -42,17 +54,18 @@ pub struct Process {
     pub title_schedule: (Nanos, Nanos),
     /// A thread that has run since the title was read, and so may have changed it.
     pub active_thread: Option<Tid>,
-    /// When each descriptor was last asked about.
-    pub descriptors_asked: FxHashMap<u32, Nanos>,
+    pub descriptors: Descriptors,
     thread_count: usize,
 }
 
 pub struct Tasks {
     pub threads: FxHashMap<Tid, Thread>,
     pub processes: FxHashMap<Pid, Process>,
-    exited: FxHashMap<Tid, Nanos>,
+    verdicts: Verdicts,
+    /// When each thread exited, and whether it was recorded.
+    exited: FxHashMap<Tid, (Nanos, bool)>,
     exit_order: VecDeque<(Nanos, Tid)>,
-    /// `None` in the initial PID namespace, where both ids are the same.
+    /// `None` where both ids are the same.
     local_tids: Option<FxHashMap<GlobalTid, Tid>>,
     /// What was last taken out of `local_tids`, newest first.
     former_tids: VecDeque<(GlobalTid, Tid)>,
@@ -65,20 +78,35 @@ impl Thread {
 }
 
 impl Process {
+    /// Without `space`, that is read when it is first needed.
     pub fn new(parent: Option<Pid>, space: Option<AddressSpace>) -> Self {
-        Self { parent, space, ..Self::default() }
+        Self {
+            parent,
+            is_space_stale: space.is_none(),
+            space: space.unwrap_or_default(),
+            ..Self::default()
+        }
+    }
+
+    /// The stamp's thread has called exec.
+    pub fn begin_program(&mut self, stamp: &Stamp) {
+        (self.space, self.is_space_stale, self.jit) = Default::default();
+        (self.title, self.title_schedule) = Default::default();
+        (self.born, self.code_changed_at) = (Some(stamp.time), stamp.time);
+        (self.is_loading, self.active_thread) = (true, Some(stamp.tid));
     }
 }
 
 impl Tasks {
-    pub fn new(in_initial_namespace: bool) -> Self {
+    pub fn new(has_global_ids: bool, verdicts: Verdicts) -> Self {
         Self {
+            verdicts,
             threads: FxHashMap::default(),
             processes: FxHashMap::default(),
             exited: FxHashMap::default(),
             exit_order: VecDeque::new(),
             former_tids: VecDeque::new(),
-            local_tids: (!in_initial_namespace).then(FxHashMap::default),
+            local_tids: has_global_ids.then(FxHashMap::default),
         }
     }
 
@@ -86,17 +114,62 @@ impl Tasks {
         self.processes.contains_key(&pid)
     }
 
+    pub fn has_thread(&self, stamp: &Stamp) -> bool {
+        self.threads.get(&stamp.tid).is_some_and(|thread| thread.pid == stamp.pid)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, tid: Tid) -> Option<(&mut Thread, &mut Process)> {
+        let thread = self.threads.get_mut(&tid)?;
+        let process = self.processes.get_mut(&thread.pid)?;
+        Some((thread, process))
+    }
+
+    /// The trace has the name of a recorded thread, also while that is exiting.
+    #[inline]
+    pub fn is_named(&self, tid: Tid) -> bool {
+        self.threads.contains_key(&tid)
+            || self.exited.get(&tid).is_some_and(|&(_, was_recorded)| was_recorded)
+    }
+
+    pub fn rename(&mut self, stamp: &Stamp, comm: Text, output: &mut Output) {
+        if self.set_comm(stamp.tid, &comm) {
+            output.emit(stamp, EventKind::Comm(comm));
+        }
+    }
+
+    /// Returns whether that is a change.
+    pub fn set_comm(&mut self, tid: Tid, comm: &Text) -> bool {
+        self.threads.get_mut(&tid).is_some_and(|thread| {
+            thread.comm_is_stale = false;
+            std::mem::replace(&mut thread.comm, comm.clone()) != *comm
+        })
+    }
+
+    pub fn map(&mut self, stamp: &Stamp, mapping: Mapping) {
+        let Some(process) = self.processes.get_mut(&stamp.pid) else { return };
+        process.is_loading = false;
+        if process.space.insert(mapping) {
+            process.code_changed_at = process.code_changed_at.max(stamp.time);
+        }
+    }
+
     /// Its process is created where it is not known.
     pub fn insert(&mut self, tid: Tid, thread: Thread) {
-        self.processes.entry(thread.pid).or_default().thread_count += 1;
+        self.processes
+            .entry(thread.pid)
+            .or_insert_with(|| Process::new(None, None))
+            .thread_count += 1;
         self.remove(tid);
-        self.exited.remove(&tid);
+        self.forget_exit(tid);
+        self.verdicts.set(tid, Verdict::Target);
         self.threads.insert(tid, thread);
     }
 
     /// A process goes with its last thread.
     pub fn remove(&mut self, tid: Tid) -> Option<Thread> {
         let thread = self.threads.remove(&tid)?;
+        self.verdicts.set(tid, Verdict::Open);
         if let (Some(local_tids), Some(global)) = (&mut self.local_tids, thread.global) {
             local_tids.remove(&global);
             self.former_tids.truncate(MAX_FORMER_TIDS);
@@ -115,17 +188,21 @@ impl Tasks {
         of_process.map(|(&tid, _)| tid).collect()
     }
 
-    pub fn mark_exited(&mut self, tid: Tid, now: Nanos) {
-        self.exited.insert(tid, now);
+    pub fn mark_exited(&mut self, tid: Tid, now: Nanos, was_recorded: bool) {
+        self.exited.insert(tid, (now, was_recorded));
         self.exit_order.push_back((now, tid));
         while let Some(&(time, tid)) = self.exit_order.front()
             && (time + AFTERLIFE < now || self.exit_order.len() > MAX_EXITED)
         {
             self.exit_order.pop_front();
-            if self.exited.get(&tid) == Some(&time) {
+            if self.exited.get(&tid).is_some_and(|&(exit, _)| exit == time) {
                 self.exited.remove(&tid);
             }
         }
+    }
+
+    pub fn forget_exit(&mut self, tid: Tid) {
+        self.exited.remove(&tid);
     }
 
     pub fn has_exited(&self, tid: Tid) -> bool {
@@ -133,14 +210,14 @@ impl Tasks {
     }
 
     /// What a loss of forks, execs and mappings can have made wrong is read again when needed.
-    pub fn distrust(&mut self, can_read_mappings: bool) {
+    pub fn distrust(&mut self, until: Nanos, can_read_mappings: bool) {
         self.exited.clear();
-        self.processes.values_mut().for_each(|process| process.is_loading = false);
         self.threads.values_mut().for_each(|thread| thread.comm_is_stale = true);
-        self.processes
-            .values_mut()
-            .filter(|_| can_read_mappings)
-            .for_each(|process| process.space = None);
+        for process in self.processes.values_mut() {
+            (process.is_loading, process.awaits_exec) = (false, false);
+            process.is_space_stale |= can_read_mappings;
+            process.code_changed_at = process.code_changed_at.max(until);
+        }
     }
 
     /// A `sched_switch` sample has both ids of its thread.

@@ -1,10 +1,9 @@
 //! Decides when a chunk is flushed, and when a segment, a file and the trace end.
 
-use offtrace_format::{Anomaly, Event, Header, Nanos, WriteError, Writer};
+use offtrace_format::{Anomaly, Event, Header, Nanos, SiteId, WriteError, Writer};
 
-use super::roster::Roster;
 use super::store::{FLIGHT_BYTES, Store};
-use crate::intern::{Definitions, Interner};
+use crate::intern::Definitions;
 use crate::{Error, Options};
 
 /// Half a second, so that a killed recorder loses less than one, pipeline included.
@@ -29,7 +28,6 @@ pub enum Break {
 pub struct Segments {
     writer: Writer<Store>,
     header: Header,
-    pub roster: Roster,
     segment_time: Nanos,
     rotate: Option<Nanos>,
     is_flight: bool,
@@ -59,7 +57,6 @@ impl Segments {
             file_start: header.start,
             flushed_until: header.start,
             header,
-            roster: Roster::default(),
             event_count: 0,
             opening_definition_bytes: 0,
             full_at: None,
@@ -74,11 +71,11 @@ impl Segments {
     pub fn write(
         &mut self,
         event: &Event,
+        site: Option<SiteId>,
         definitions: &mut Definitions,
     ) -> Result<(), WriteError> {
-        self.roster.observe(event);
         self.event_count += 1;
-        self.put(event, definitions)
+        self.put(event, site, definitions)
     }
 
     pub fn note(&mut self, anomaly: &Anomaly) -> Result<(), WriteError> {
@@ -120,13 +117,7 @@ impl Segments {
     }
 
     /// After a [`Break::Dump`], the last segment has been ended by [`dump`](Self::dump).
-    pub fn next_segment(
-        &mut self,
-        cause: Break,
-        now: Nanos,
-        unix: Nanos,
-        interner: &mut Interner,
-    ) -> Result<(), Error> {
+    pub fn next_segment(&mut self, cause: Break, now: Nanos, unix: Nanos) -> Result<(), Error> {
         match cause {
             Break::Segment => self.writer.flush(now)?,
             Break::Dump => {}
@@ -139,17 +130,23 @@ impl Segments {
         self.header.segment = self.header.segment.wrapping_add(1);
         (self.header.start, self.header.start_unix) = (now, unix);
         self.store().begin_segment(now);
-        self.writer.open_segment(&self.header)?;
+        Ok(self.writer.open_segment(&self.header)?)
+    }
 
-        let earlier = interner.restart();
-        for event in self.roster.restate(now, |id| interner.definitions.carry_over(&earlier, id)) {
+    /// Writes the events that a segment opens with.
+    pub fn restate(
+        &mut self,
+        events: &[Event],
+        definitions: &mut Definitions,
+    ) -> Result<(), WriteError> {
+        for event in events {
             if self.full_at.is_none() {
-                self.put(&event, &mut interner.definitions)?;
+                self.put(event, None, definitions)?;
             }
         }
         self.event_count = 0;
         self.opening_definition_bytes = self.writer.definition_bytes();
-        Ok(self.flush(now)?)
+        self.flush(self.header.start)
     }
 
     pub fn bytes_written(&self) -> u64 {
@@ -167,9 +164,14 @@ impl Segments {
 
     /// Near the size limit, it flushes to learn how much room compression leaves.
     #[inline]
-    fn put(&mut self, event: &Event, definitions: &mut Definitions) -> Result<(), WriteError> {
+    fn put(
+        &mut self,
+        event: &Event,
+        site: Option<SiteId>,
+        definitions: &mut Definitions,
+    ) -> Result<(), WriteError> {
         definitions.write_new(&mut self.writer)?;
-        self.writer.event(event)?;
+        self.writer.event_at(event, site)?;
         let is_near = |max| {
             self.writer.bytes_written() + self.writer.pending_bytes() as u64 + RESERVE_BYTES >= max
         };

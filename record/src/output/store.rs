@@ -10,7 +10,7 @@ use super::file::{Destination, Staged, cannot_create};
 use super::series::Series;
 use crate::{Error, Options, Output};
 
-/// What the flight recorder holds at most. In a storm, that is less time than was asked for.
+/// What the flight recorder holds at most. At a high rate of switches, that is less time than was asked for.
 pub const FLIGHT_BYTES: usize = 32 << 20;
 
 pub struct Store {

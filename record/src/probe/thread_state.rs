@@ -1,44 +1,68 @@
 //! Reads the state and stack of a thread that may have been asleep for days.
 
 use std::fs;
+use std::ops::Range;
 
-use offtrace_format::{Pid, State, Text, Tid};
+use offtrace_format::{Nanos, Pid, State, Text, Tid};
+use rustc_hash::FxHashMap;
 
-use crate::host::patience::{Lock, Patience, TimedOut};
+use crate::host::timed_reader::{Lock, TimedOut, TimedReader};
 use crate::host::{clock, proc};
-use crate::raw::{Body, Capture, Probed, Registers};
+use crate::raw::{Body, Probed, Registers, StackSnapshot};
 
-const MAX_STACK_BYTES: usize = 256 << 10;
-const STEP_BYTES: usize = 16 << 10;
+const MAX_STACK_BYTES: u64 = 256 << 10;
+/// A process's mappings are read once for all its threads, and trusted this long.
+const RANGES_LIFE: Nanos = Nanos::from_millis(1000);
 
-/// Returns as much as can be had without hanging: the state, then the kernel stack, then the rest.
-pub fn read(
-    pid: Pid,
-    tid: Tid,
-    user_stack: bool,
-    patience: &mut Patience,
-    mut timed_out: impl FnMut(TimedOut),
-) -> Option<Body> {
-    let since = clock::now();
-    let status = match proc::status(tid) {
-        Some(status) if status.pid == pid && !status.has_exited() => status,
-        // Out of descriptors, or `hidepid`: being unreadable is not being gone.
-        None if proc::exists(tid) => return None,
-        _ => return Some(Body::Gone { since }),
-    };
-    let mut probed =
-        Probed { since, state: status.state, kernel_names: Vec::new(), stack: Capture::default() };
-    if status.state != State::RUNNABLE {
-        // The registers first: reading them waits until the thread is off its CPU.
-        let read = patience.run(Lock::Exec(pid), move || (registers(tid), kernel_names(tid)));
-        (probed.stack.registers, probed.kernel_names) =
-            read.map_err(&mut timed_out).unwrap_or_default();
+pub struct ThreadReader {
+    reads_user_stacks: bool,
+    ranges: FxHashMap<Pid, Vec<Range<u64>>>,
+    ranges_expire: Nanos,
+}
+
+impl ThreadReader {
+    pub fn new(reads_user_stacks: bool) -> Self {
+        Self { reads_user_stacks, ranges: FxHashMap::default(), ranges_expire: Nanos::ZERO }
     }
-    if let Some(Registers { sp, .. }) = probed.stack.registers.filter(|_| user_stack) {
-        let memory = patience.run(Lock::Mmap(pid), move || stack_memory(tid, sp));
-        probed.stack.memory = memory.map_err(&mut timed_out).unwrap_or_default();
+
+    /// Returns as much as can be had without hanging: the state, then the kernel stack, then the rest.
+    pub fn read(
+        &mut self,
+        pid: Pid,
+        tid: Tid,
+        reader: &mut TimedReader,
+        mut timed_out: impl FnMut(TimedOut),
+    ) -> Option<Body> {
+        let since = clock::now();
+        let state = match proc::status(tid) {
+            Some(status) if status.pid == pid && !status.has_exited() => status.state,
+            // Out of descriptors, or `hidepid`: being unreadable is not being gone.
+            None if proc::exists(tid) => return None,
+            _ => return Some(Body::Gone { since }),
+        };
+        let mut probed =
+            Probed { since, state, kernel_names: Vec::new(), stack: StackSnapshot::default() };
+        if state != State::RUNNABLE {
+            // The registers first: reading them waits until the thread is off its CPU.
+            let read = reader.run(Lock::Exec(pid), move || (registers(tid), kernel_names(tid)));
+            (probed.stack.registers, probed.kernel_names) =
+                read.map_err(&mut timed_out).unwrap_or_default();
+        }
+        if let Some(Registers { sp, .. }) =
+            probed.stack.registers.filter(|_| self.reads_user_stacks)
+        {
+            if since >= self.ranges_expire {
+                (self.ranges, self.ranges_expire) = (FxHashMap::default(), since + RANGES_LIFE);
+            }
+            let mut ranges = self.ranges.remove(&pid).unwrap_or_default();
+            let read =
+                reader.run(Lock::Mmap(pid), move || (stack_memory(tid, sp, &mut ranges), ranges));
+            let (memory, ranges) = read.map_err(&mut timed_out).unwrap_or_default();
+            probed.stack.memory = memory;
+            self.ranges.insert(pid, ranges);
+        }
+        Some(Body::Probed(Box::new(probed)))
     }
-    Some(Body::Probed(Box::new(probed)))
 }
 
 fn registers(tid: Tid) -> Option<Registers> {
@@ -62,29 +86,46 @@ fn kernel_names(tid: Tid) -> Vec<Text> {
     stack.lines().filter_map(name).collect()
 }
 
-/// Reads upward from `sp` until the stack's mapping ends. It takes the target's mmap lock.
-fn stack_memory(tid: Tid, sp: u64) -> Vec<u8> {
-    let mut memory = Vec::new();
-    let mut step = [0_u8; STEP_BYTES];
-    while memory.len() < MAX_STACK_BYTES {
-        let local = libc::iovec { iov_base: step.as_mut_ptr().cast(), iov_len: step.len() };
-        let address = (sp as usize).wrapping_add(memory.len());
-        let remote = libc::iovec { iov_base: std::ptr::without_provenance_mut(address), ..local };
-        // SAFETY: the kernel writes at most `iov_len` bytes into `step`, which outlives the call.
-        // The remote address is only ever dereferenced in the target.
-        let read = unsafe { libc::process_vm_readv(tid.0.cast_signed(), &local, 1, &remote, 1, 0) };
-        let read = usize::try_from(read).unwrap_or(0);
-        memory.extend_from_slice(&step[..read]);
-        if read < STEP_BYTES {
-            break;
-        }
-    }
+/// Reads upward from `sp` until its mapping ends. The next one may be a file's or a device's, where
+/// a read waits or has effects. It takes the target's mmap lock.
+fn stack_memory(tid: Tid, sp: u64, ranges: &mut Vec<Range<u64>>) -> Vec<u8> {
+    let end_in = |ranges: &[Range<u64>]| {
+        let range = ranges.get(ranges.partition_point(|range| range.end <= sp))?;
+        range.contains(&sp).then_some(range.end)
+    };
+    let end = end_in(ranges).or_else(|| {
+        *ranges = proc::mapped_ranges(tid);
+        end_in(ranges)
+    });
+    let mut memory = vec![0_u8; end.map_or(0, |end| (end - sp).min(MAX_STACK_BYTES)) as usize];
+    let local = libc::iovec { iov_base: memory.as_mut_ptr().cast(), iov_len: memory.len() };
+    let remote = libc::iovec { iov_base: std::ptr::without_provenance_mut(sp as usize), ..local };
+    // SAFETY: the kernel writes at most `iov_len` bytes into `memory`, which outlives the call. The
+    // remote address is only ever dereferenced in the target.
+    let read = unsafe { libc::process_vm_readv(tid.0.cast_signed(), &local, 1, &remote, 1, 0) };
+    memory.truncate(usize::try_from(read).unwrap_or(0));
     memory
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stack_is_read_to_the_end_of_its_mapping_and_no_further() {
+        use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect};
+        let (page, access) = (rustix::param::page_size(), ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: the pages are new, and only the kernel reads them.
+        let start = unsafe {
+            let start =
+                mmap_anonymous(std::ptr::null_mut(), 4 * page, access, MapFlags::PRIVATE).unwrap();
+            // Other rights make the second half another mapping, which can still be read.
+            mprotect(start.byte_add(2 * page), 2 * page, MprotectFlags::READ).unwrap();
+            start as u64
+        };
+        let memory = stack_memory(proc::own_tid(), start + 24, &mut Vec::new());
+        assert_eq!(memory.len(), 2 * page - 24);
+    }
 
     #[test]
     fn only_a_system_call_has_an_argument() {

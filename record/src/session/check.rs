@@ -2,15 +2,14 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::mpsc::channel;
 
-use offtrace_format::Cpu;
-use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
-use crate::capture::{Attacher, EventFactory, Rings, Sources, try_counter};
+use crate::capture::{Outlets, Tracer, try_counter};
 use crate::code::KernelSymbols;
-use crate::host::{cgroup, cpus, privilege, proc};
-use crate::{Counter, Error, Notice, Options, Target};
+use crate::host::{cgroup, privilege, proc};
+use crate::{Capture, Counter, Error, Notice, Options, Target};
 
 /// One thing that a recording can use.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,29 +19,24 @@ pub struct Ability {
     pub name: &'static str,
     /// Nothing can be recorded without it.
     pub is_essential: bool,
-    /// If it is missing: what that costs and how to mend it, as one line.
+    /// If it is missing: what that costs and how to fix it, as one line.
     pub problem: Option<String>,
 }
 
-/// Says what this host lets this process record. It traces nothing and changes nothing.
+/// Says what this host lets this process record. It records nothing and changes nothing.
 pub fn check() -> Vec<Ability> {
-    let options = Options::new(Target::All);
-    let cpus = cpus::online().unwrap_or_else(|_| vec![Cpu(0)]);
     let mut notices = Vec::new();
-    let factory = EventFactory::new(&options, Sources::discover(&options, &mut notices));
-    let rings = factory.map_err(|source| Error::from_kernel("open a perf event", source)).and_then(
-        |factory| {
-            let (rings, _readers) = Rings::map(&factory, &cpus, &[], None, &mut notices)?;
-            Attacher::new(&factory, &rings, &cpus).add_wakeups(&mut notices);
-            Ok(())
-        },
-    );
+    let ebpf = try_out(Capture::Ebpf, &mut Vec::new());
+    let rings = try_out(Capture::Perf, &mut notices);
+    // eBPF needs neither tracefs nor an event for wake-ups.
+    notices.retain(|it| {
+        ebpf.is_err() || !matches!(it, Notice::NoTracepoints(_) | Notice::NoWakeups(_))
+    });
     let notice = |is_it: fn(&Notice) -> bool| {
         notices.iter().find(|notice| is_it(notice)).map(ToString::to_string)
     };
     let unless = |is_fine: bool, problem: &str| (!is_fine).then(|| problem.to_owned());
     let no_tracepoints = notice(|it| matches!(it, Notice::NoTracepoints(_)));
-    let descriptors = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
     let essential = [
         (
             "/proc of this PID namespace",
@@ -63,6 +57,16 @@ pub fn check() -> Vec<Ability> {
         ),
     ];
     let optional = [
+        (
+            "capture with eBPF",
+            ebpf.err().map(|error| match error {
+                Error::NoEbpf(cause) => {
+                    format!("{cause}; perf events record the same at a higher cost")
+                }
+                _ => "it needs perf events too".into(),
+            }),
+        ),
+        ("capture with perf events", unless(rings.is_ok(), "they cannot be opened")),
         ("sleep states and preemptors", no_tracepoints.clone()),
         (
             "wake-ups",
@@ -92,13 +96,6 @@ pub fn check() -> Vec<Ability> {
             ),
         ),
         (
-            "events for each thread",
-            unless(
-                descriptors >= 4096,
-                "with so few descriptors, a large target gets CPU-wide events, which cost the whole host; raise `ulimit -Hn`",
-            ),
-        ),
-        (
             "cgroups, for -G",
             unless(
                 !cgroup::mounts().is_empty(),
@@ -119,6 +116,16 @@ pub fn check() -> Vec<Ability> {
         .map(ability(true))
         .chain(optional.into_iter().map(ability(false)))
         .collect()
+}
+
+/// Sets a capture up for a command that is never started.
+fn try_out(capture: Capture, notices: &mut Vec<Notice>) -> Result<(), Error> {
+    let options = Options { capture, ..Options::new(Target::Command) };
+    let (batches, _received) = channel();
+    let (backlog, verdicts, control) = Default::default();
+    let mut tracer =
+        Tracer::open(&options, None, Outlets { batches, backlog, verdicts, control }, notices)?;
+    tracer.attach(None, Some(proc::own_tid()), notices)
 }
 
 fn own_path() -> offtrace_format::Text {

@@ -1,98 +1,104 @@
-//! Feeds the pipeline from the live sources until the recording ends.
+//! Runs the pipeline on the live sources until the recording ends.
 
-use std::sync::mpsc::Receiver;
+use std::convert::Infallible;
 
-use offtrace_format::{Cpu, Nanos};
+use offtrace_format::Nanos;
 
-use super::pipeline::Pipeline;
-use super::{Control, Notice, Totals};
-use crate::capture::{Backlog, Window};
+use super::feed::Feed;
+use crate::capture::Tracer;
 use crate::host::cgroup::Cgroup;
 use crate::host::{clock, cpus};
-use crate::order::{Input, Sorter};
-use crate::raw::Batch;
-use crate::{Error, Options, Target};
+use crate::pipeline::{Pipeline, Prelude};
+use crate::{Control, Error, Notice, Options, Target, Totals};
 
 const SIGHT_CHECK_INTERVAL: Nanos = Nanos::from_millis(250);
+/// The longest that the start waits for the stacks of threads that sleep already.
+const MAX_PRELUDE: Nanos = Nanos::from_millis(20_000);
+/// A cgroup that is gone for longer is not being restarted.
+const RESTART_TIME: Nanos = Nanos::from_millis(10_000);
 
 pub struct Follower<'a> {
     pub options: &'a Options,
     pub control: &'a Control,
-    pub window: &'a Window,
-    pub backlog: Backlog,
-    /// Those that have rings.
-    pub cpus: Vec<Cpu>,
+    pub tracer: Tracer,
+    pub feed: Feed,
     pub cgroup: Option<Cgroup>,
 }
 
 impl Follower<'_> {
-    pub fn run(&self, mut pipeline: Pipeline, batches: &Receiver<Batch>) -> Result<Totals, Error> {
-        let mut sorter = Sorter::default();
-        let (mut horizon, mut next_sight_check) = (Nanos::ZERO, Nanos::ZERO);
+    /// Returns once every thread that existed already has been read from `/proc`.
+    pub fn warm_up(&mut self, prelude: &mut Prelude) {
+        let deadline = clock::now() + MAX_PRELUDE;
+        while prelude.joiner.awaits_answers() && !self.feed.is_over && clock::now() < deadline {
+            self.feed.take_round(&mut prelude.joiner);
+            let Ok(()) = self.feed.release(|input| {
+                prelude.process(input);
+                Ok::<_, Infallible>(())
+            });
+            self.tracer.steer(prelude.joiner.output.site_requests.drain(..));
+        }
+    }
+
+    pub fn run(mut self, mut pipeline: Pipeline) -> Result<Totals, Error> {
+        let (mut next_sight_check, mut cgroup_seen_at) = (Nanos::ZERO, pipeline.start);
         let mut dump_at = None;
-        let mut is_last = false;
-        while !is_last && let Ok(first) = batches.recv() {
-            // Everything that waits is taken in first, so that new files are opened without delay.
-            for mut batch in [first].into_iter().chain(batches.try_iter()) {
-                if let Some(until) = batch.complete_until {
-                    self.backlog.remove(Batch::OWN_WEIGHT_BYTES);
-                    is_last = batch.is_last;
-                    horizon = if is_last { until } else { Sorter::horizon(until) };
-                }
-                pipeline.oddities.absorb(&mut batch.oddities);
-                sorter.extend(batch.records.into_iter().map(Input::Record));
-                sorter.extend(batch.mappings.iter().map(|(stamp, file)| {
-                    self.backlog.remove(file.weight_bytes());
-                    Input::Mapping(*stamp, pipeline.joiner.catalog.resolve(file, stamp).into())
-                }));
-            }
-            for input in sorter.release(horizon) {
-                if let Input::Record(raw) = &input {
-                    self.backlog.remove(raw.weight_bytes());
-                }
-                pipeline.process(input)?;
-            }
-            if is_last || horizon < pipeline.start {
+        loop {
+            self.feed.take_round(pipeline.joiner());
+            self.feed.release(|input| pipeline.process(input))?;
+            let horizon = self.feed.horizon;
+            if self.feed.is_over {
+                break;
+            } else if horizon < pipeline.start {
                 continue;
             }
-            pipeline.joiner.foresee_switch_ins(sorter.held_switch_ins());
+            let site_requests = &mut pipeline.joiner().output.site_requests;
+            self.tracer.steer(site_requests.drain(..));
+            pipeline.joiner().foresee_switch_ins(self.feed.sorter.held_switch_ins());
             pipeline.advance_to(horizon, clock::unix_time_at)?;
             self.control.publish(pipeline.totals);
 
-            if self.control.take_dump_request() && self.options.flight_recorder.is_some() {
+            // A request that comes while another waits is served by a dump of its own, later.
+            if dump_at.is_none()
+                && self.options.flight_recorder.is_some()
+                && self.control.take_dump_request()
+            {
                 dump_at = Some(clock::now());
             }
             if dump_at.take_if(|due| *due <= horizon).is_some() {
                 let result = pipeline.dump(clock::unix_time_at)?;
-                self.control.notify(vec![
-                    result
-                        .map_or_else(|error| Notice::DumpFailed(error.to_string()), Notice::Dumped),
-                ]);
+                let failed = |error: Error| Notice::DumpFailed(error.to_string());
+                self.control.notify(vec![result.map_or_else(failed, Notice::Dumped)]);
             }
+            self.cgroup.iter().for_each(|cgroup| self.tracer.follow_successor(cgroup));
             if horizon >= next_sight_check {
                 next_sight_check = horizon + SIGHT_CHECK_INTERVAL;
-                self.check_sight();
+                self.check_sight(horizon, &mut cgroup_seen_at);
             }
             let ends_with_targets =
                 matches!(self.options.target, Target::Processes(_) | Target::Threads(_));
-            if pipeline.is_full() || ends_with_targets && !pipeline.joiner.has_live_targets() {
-                self.window.close_at(clock::now());
+            if pipeline.is_full() || ends_with_targets && !pipeline.joiner().has_live_targets() {
+                self.tracer.window().close_at(clock::now());
             }
         }
         if pipeline.is_full() {
             self.control.notify(vec![Notice::SizeReached]);
         }
-        pipeline.finish(horizon)
+        pipeline.finish(self.feed.horizon)
     }
 
-    /// Threads would run unseen on a CPU without rings, or in a new cgroup of the old name.
-    fn check_sight(&self) {
+    /// Ends the recording if threads could run unseen, on a CPU without rings, or if its cgroup is
+    /// gone for good.
+    fn check_sight(&self, now: Nanos, cgroup_seen_at: &mut Nanos) {
         let mut online = cpus::online().unwrap_or_default().into_iter();
-        let new_cpu = online.find(|cpu| !self.cpus.contains(cpu)).map(Notice::CpuAdded);
-        let is_removed = self.cgroup.as_ref().is_some_and(Cgroup::is_removed);
-        if let Some(notice) = new_cpu.or(is_removed.then_some(Notice::CgroupRemoved)) {
+        let new_cpu = online.find(|cpu| !self.tracer.coverage.cpus.contains(cpu));
+        let is_long_run = self.options.rotate.or(self.options.flight_recorder).is_some();
+        if is_long_run || !self.cgroup.as_ref().is_some_and(Cgroup::is_removed) {
+            *cgroup_seen_at = now;
+        }
+        let removal = (now > *cgroup_seen_at + RESTART_TIME).then_some(Notice::CgroupRemoved);
+        if let Some(notice) = new_cpu.map(Notice::CpuAdded).or(removal) {
             self.control.notify(vec![notice]);
-            self.window.close_at(clock::now());
+            self.tracer.window().close_at(clock::now());
         }
     }
 }

@@ -5,24 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use offtrace_format::{Header, Nanos, RecordingId, Text};
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use crate::capture::Coverage;
 use crate::host::clock;
 use crate::join::COUNTER_INTERVAL;
-use crate::{ByteSize, Options, Target, Unwind};
+use crate::output::WRITER;
+use crate::{Capture, Options, Target, Unwind};
 
-pub const WRITER: &str = concat!("offtrace-record ", env!("CARGO_PKG_VERSION"));
-
-/// What attaching came to.
-pub struct Setup {
-    pub cpu_count: usize,
-    pub stack_ring_size: ByteSize,
-    pub has_wakeups: bool,
-    pub is_cpu_wide: bool,
-    pub has_tracepoint: bool,
-    pub has_counters: bool,
-    pub formats: Vec<(Text, Text)>,
-}
-
-pub fn describe(options: &Options, setup: Setup, start: Nanos) -> Header {
+pub fn describe(options: &Options, coverage: &Coverage, start: Nanos) -> Header {
     let system = rustix::system::uname();
     let start_unix = clock::unix_time_at(start);
     // Early in boot there is no randomness yet. The time is nearly as unique.
@@ -39,20 +28,23 @@ pub fn describe(options: &Options, setup: Setup, start: Nanos) -> Header {
     };
     let settings = [
         ("target", target(options)),
+        ("capture", if coverage.capture == Capture::Ebpf { "ebpf" } else { "perf" }.into()),
         ("children", yes_or_no(options.children)),
-        ("event", if setup.has_tracepoint { "sched_switch" } else { "context-switches" }.into()),
-        ("cpu_wide", yes_or_no(setup.is_cpu_wide)),
+        ("event", if coverage.has_tracepoint { "sched_switch" } else { "context-switches" }.into()),
+        ("cpu_wide", yes_or_no(coverage.sees_all_switches)),
         ("unwind", unwind.into()),
         ("stack_size", Text::new(options.stack_size.to_string())),
-        ("buffer_size", Text::new(setup.stack_ring_size.to_string())),
-        ("wakeups", yes_or_no(setup.has_wakeups)),
-        ("waker_stacks", yes_or_no(setup.has_wakeups && options.waker_stacks)),
+        ("buffer_size", Text::new(coverage.stack_ring_size.to_string())),
+        ("wakeups", yes_or_no(coverage.has_wakeups)),
+        ("waker_stacks", yes_or_no(coverage.has_wakeups && options.waker_stacks)),
         ("max_stack_rate", options.max_stack_rate.map_or("unlimited".into(), number)),
         ("on_cpu", options.on_cpu_hz.map_or("no".into(), number)),
         ("cmdline", yes_or_no(options.command_lines)),
     ];
-    let counters =
-        setup.has_counters.then(|| ("counter_interval", Text::new(COUNTER_INTERVAL.to_string())));
+    let counters = coverage
+        .counters
+        .is_any()
+        .then(|| ("counter_interval", Text::new(COUNTER_INTERVAL.to_string())));
     Header {
         recording: RecordingId(recording),
         segment: 0,
@@ -61,14 +53,14 @@ pub fn describe(options: &Options, setup: Setup, start: Nanos) -> Header {
         host: Text::new(system.nodename().to_bytes()),
         arch: Text::new(system.machine().to_bytes()),
         kernel: Text::new(system.release().to_bytes()),
-        cpus: setup.cpu_count as u32,
+        cpus: coverage.cpus.len() as u32,
         writer: WRITER.into(),
         options: settings
             .into_iter()
             .chain(counters)
             .map(|(name, value)| (name.into(), value))
             .collect(),
-        tracepoints: setup.formats,
+        tracepoints: coverage.formats.clone(),
     }
 }
 

@@ -27,7 +27,7 @@ const ENABLE_PERF_MAP: [u8; 2] = [0x04, 0x05];
 const DISABLE_PERF_MAP: [u8; 2] = [0x04, 0x06];
 const REPLY_OK: [u8; 2] = [0xff, 0x00];
 /// The runtime answers once it has written every method that exists.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// For a command that is launched.
 pub fn environment() -> [(&'static str, OsString); 3] {
@@ -81,8 +81,8 @@ fn command(pid: Pid, code: [u8; 2], payload: &[u8]) -> io::Result<()> {
     let mut socket = diagnostic_socket(pid)
         .ok_or_else(|| io::Error::other("it has no diagnostic socket in /tmp"))?;
     socket.set_nonblocking(false)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
+    socket.set_write_timeout(Some(TIMEOUT))?;
     let size = ((IPC_HEADER_BYTES + payload.len()) as u16).to_le_bytes();
     socket.write_all(&[&IPC_MAGIC[..], &size, &code, &[0, 0], payload].concat())?;
     let mut reply = [0; IPC_HEADER_BYTES];

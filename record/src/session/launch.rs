@@ -14,7 +14,7 @@ use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use crate::capture::Window;
 use crate::host::account::Account;
-use crate::host::clock;
+use crate::host::{clock, proc};
 use crate::{Error, Options, Output};
 
 /// The command, which may outlive the recording. Dropping this leaves it running.
@@ -38,8 +38,8 @@ impl Launched {
 
 /// A thread that waits to be the command's parent.
 ///
-/// Dormant events on that thread pass to the command and to nothing else. The thread stays until
-/// the command exits, because a child can ask to be killed when its parent thread ends.
+/// The capture knows the command as this thread's only child. The thread stays until the command
+/// exits, because a child can ask to be killed when its parent thread ends.
 pub struct Launcher {
     pub tid: offtrace_format::Tid,
     go: std::sync::mpsc::Sender<()>,
@@ -93,7 +93,7 @@ impl Launcher {
         let (tell_started, started) = channel();
         let (tell_status, status) = channel();
         std::thread::Builder::new().name("record-launch".into()).spawn(move || {
-            tell_tid.send(rustix::thread::gettid().as_raw_pid().unsigned_abs()).ok()?;
+            tell_tid.send(proc::own_tid()).ok()?;
             told_to_go.recv().ok()?;
             let mut child = command.spawn().map_err(|error| tell_started.send(Err(error))).ok()?;
             let _ = tell_started.send(Ok(Pid(child.id())));
@@ -101,7 +101,7 @@ impl Launcher {
             window.close_at(clock::now());
             tell_status.send(status.ok()?).ok()
         })?;
-        let tid = offtrace_format::Tid(tid.recv().map_err(io::Error::other)?);
+        let tid = tid.recv().map_err(io::Error::other)?;
         Ok(Some(Self { tid, go, started, status, program: Text::new(program.as_bytes()) }))
     }
 

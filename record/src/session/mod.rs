@@ -1,32 +1,35 @@
 //! Sets the stages up for one recording and runs them.
 
 mod check;
-mod control;
+mod feed;
 mod follow;
 mod header;
 mod jit;
 mod launch;
-mod pipeline;
 
 use std::sync::mpsc::channel;
 
-use crate::capture::{Attacher, Backlog, Drain, EventFactory, Groups, Rings, Selection, Sources};
+use crate::backlog::Backlog;
+use crate::capture::{Coverage, Outlets, Selection, Tracer};
 use crate::code::KernelSymbols;
 use crate::host::account::Account;
-use crate::host::{cpus, privilege, proc};
+use crate::host::{clock, memory, privilege, proc};
 use crate::intern::Interner;
-use crate::join::{Admit, Joiner};
+use crate::join::{Admit, Joiner, Scope};
 use crate::output::{Destination, Segments, Store};
-use crate::probe::Prober;
+use crate::pipeline::{Pipeline, Prelude};
+use crate::probe::{Prober, ProcInspector};
 use crate::unwind::Unwinder;
-use crate::{Error, Options, Target};
+use crate::verdicts::Verdicts;
+use crate::{ByteSize, Capture, Control, Error, Notice, Options, Target, Totals};
 pub use check::{Ability, check};
-pub use control::{Control, Notice, Totals};
+use feed::Feed;
 use follow::Follower;
-pub use header::WRITER;
 pub use launch::Launched;
 use launch::Launcher;
-pub use pipeline::Pipeline;
+
+/// The address space that the threads' stacks, the kernel's types, the rings and the backlog take.
+const LEAST_MEMORY: ByteSize = ByteSize(160 << 20);
 
 /// A finished recording.
 #[derive(Debug)]
@@ -51,97 +54,92 @@ pub fn record(options: &Options, control: &Control) -> Result<Outcome, Error> {
     } else if !proc::is_own_namespace() {
         return Err(Error::ForeignProc);
     }
+    if let Some(limit) = memory::limit_bytes().map(ByteSize).filter(|&limit| limit < LEAST_MEMORY) {
+        return Err(Error::LowMemory { limit, needed: LEAST_MEMORY });
+    }
     let no_thread = |source| Error::from_kernel("start a thread", source);
     let selection = Selection::resolve(options)?;
+    let cgroup = selection.as_ref().and_then(Selection::cgroup);
     let account =
         |user: &String| Account::find(user).ok_or_else(|| Error::NoSuchUser(user.as_str().into()));
     let account = options.user.as_ref().map(account).transpose()?;
     let descriptor_limit = privilege::raise_descriptor_limit();
-    let mut notices = Vec::new();
-    let factory = EventFactory::new(options, Sources::discover(options, &mut notices))
-        .map_err(|source| Error::from_kernel("open a perf event", source))?;
-    let (store, staged) = Store::open(options)?;
 
+    let mut notices = Vec::new();
+    let (backlog, verdicts, (sender, batches)) = (Backlog::default(), Verdicts::new(), channel());
+    let outlets = Outlets {
+        batches: sender.clone(),
+        backlog: backlog.clone(),
+        verdicts: verdicts.clone(),
+        control: control.clone(),
+    };
+    let mut tracer = Tracer::open(options, selection.as_ref(), outlets, &mut notices)?;
+    let (store, staged) = Store::open(options)?;
+    let interner = interner(options, &mut notices);
+    let prober =
+        Prober::spawn(options, cgroup.clone(), backlog.clone(), sender).map_err(no_thread)?;
+    let launcher = Launcher::prepare(options, account, descriptor_limit, tracer.window().clone())
+        .map_err(no_thread)?;
+    tracer.attach(selection.as_ref(), launcher.as_ref().map(|of| of.tid), &mut notices)?;
+
+    let scope = scope(options, &tracer.coverage, verdicts);
+    let mut joiner = Joiner::new(scope, interner, Box::new(ProcInspector::new(prober)));
+    joiner.count(tracer.coverage.counters.clone());
+    let existing = selection.as_ref().map(Selection::recorded_tasks).unwrap_or_default();
+    let _jit_maps = options.jit.then(|| jit::DotnetMaps::enable(&existing, &mut notices));
+    for task in existing {
+        proc::identify(task.tid).into_iter().for_each(|found| joiner.add_existing(task.tid, found));
+    }
+    control.notify(notices);
+    let mut follower =
+        Follower { options, control, tracer, feed: Feed::new(batches, backlog), cgroup };
+    let mut prelude = Prelude::new(joiner);
+    follower.warm_up(&mut prelude);
+
+    let start = clock::now();
+    if let Some(duration) = options.duration {
+        follower.tracer.window().close_at(start + duration);
+    }
+    let header = header::describe(options, &follower.tracer.coverage, start);
+    let mut segments = Segments::begin(store, header, options)
+        .map_err(|error| Destination::refused(&options.output, error))?;
+    let command = launcher.map(Launcher::launch).transpose()?;
+    if let (Target::Command, Some(command)) = (&options.target, &command) {
+        prelude.joiner.expect_process(command.pid());
+    }
+    staged.put_in_place()?;
+    segments.store().prune();
+    Ok(Outcome { totals: follower.run(Pipeline::new(prelude, segments, start))?, command })
+}
+
+fn interner(options: &Options, notices: &mut Vec<Notice>) -> Interner {
     let interner = Interner::new(Unwinder::new(options.unwind));
     if KernelSymbols::are_visible() {
         interner.load_kernel_symbols();
     } else {
         notices.push(Notice::NoKernelSymbols);
     }
-
-    let cpus = cpus::online().map_err(|source| Error::from_kernel("list the CPUs", source))?;
-    let groups = Groups::of(&options.counters, &mut notices);
-    let (rings, readers) =
-        Rings::map(&factory, &cpus, &groups.lanes(), options.buffer_size, &mut notices)?;
-    let (sender, batches) = channel();
-    let backlog = Backlog::default();
-    let drain = Drain::spawn(
-        readers,
-        (factory.parser(), options.max_stack_rate),
-        backlog.clone(),
-        control.clone(),
-        sender.clone(),
-    )
-    .map_err(no_thread)?;
-    let cgroup = selection.as_ref().and_then(Selection::cgroup);
-    let prober =
-        Prober::spawn(options, cgroup.clone(), backlog.clone(), sender).map_err(no_thread)?;
-    let launcher = Launcher::prepare(options, account, descriptor_limit, drain.window.clone())
-        .map_err(no_thread)?;
-
-    let mut attacher = Attacher::new(&factory, &rings, &cpus);
-    match (&selection, &launcher) {
-        (Some(selection), _) => attacher.attach(selection, &mut notices)?,
-        (None, Some(launcher)) => attacher.prepare_launch(launcher.tid)?,
-        (None, None) => {}
-    }
-    let mut joiner = Joiner::new(admission(options, attacher.is_cpu_wide), interner, prober);
-    joiner.events_outlast_setuid = attacher.is_cpu_wide || cgroup.is_some();
-    let existing = selection.as_ref().map(Selection::recorded_tasks).unwrap_or_default();
-    let _jit_maps = options.jit.then(|| jit::DotnetMaps::enable(&existing, &mut notices));
-    joiner.add_existing(&existing);
-    let _counters = groups
-        .open(&factory, &rings, &cpus)
-        .map_err(|source| Error::from_kernel("open the counters", source))?;
-    let setup = header::Setup {
-        cpu_count: cpus.len(),
-        stack_ring_size: rings.stack_ring_size,
-        has_wakeups: attacher.add_wakeups(&mut notices),
-        is_cpu_wide: attacher.is_cpu_wide,
-        has_tracepoint: factory.sources.switch.is_some(),
-        has_counters: groups.is_any(),
-        formats: factory.sources.formats.clone(),
-    };
-    joiner.count(groups);
-    drain.hand_over(attacher.into_events());
-    control.notify(notices);
-
-    let start = drain.window.open();
-    if let Some(duration) = options.duration {
-        drain.window.close_at(start + duration);
-    }
-    let mut segments = Segments::begin(store, header::describe(options, setup, start), options)
-        .map_err(|error| Destination::refused(&options.output, error))?;
-    let command = launcher.map(Launcher::launch).transpose()?;
-    if let (Target::Command, Some(command)) = (&options.target, &command) {
-        joiner.expect_process(command.pid());
-    }
-    staged.put_in_place()?;
-    segments.store().prune();
-
-    let follower = Follower { options, control, window: &drain.window, backlog, cpus, cgroup };
-    let totals = follower.run(Pipeline::new(joiner, segments, start), &batches)?;
-    Ok(Outcome { totals, command })
+    interner
 }
 
-fn admission(options: &Options, is_cpu_wide: bool) -> Admit {
-    match options.target {
+fn scope(options: &Options, coverage: &Coverage, verdicts: Verdicts) -> Scope {
+    let admit = match options.target {
         Target::All => Admit::Everything,
         Target::Threads(_) => Admit::Nothing,
-        Target::Cgroup(_) if is_cpu_wide => Admit::Descendants,
+        Target::Cgroup(_) if coverage.sees_all_tasks => Admit::Descendants,
         Target::Cgroup(_) => Admit::Everything,
         _ if !options.children => Admit::Threads,
-        _ if is_cpu_wide => Admit::Descendants,
+        _ if coverage.sees_all_tasks => Admit::Descendants,
         _ => Admit::Everything,
+    };
+    let mut scope = Scope::new(admit, proc::own_pid());
+    scope.is_filtered = coverage.capture == Capture::Ebpf;
+    scope.has_global_ids = !scope.is_filtered && proc::pid_namespace().is_some();
+    scope.events_outlast_setuid =
+        coverage.sees_all_tasks || matches!(options.target, Target::Cgroup(_));
+    // The programs pass on nothing that the drain could leave out.
+    if !scope.is_filtered {
+        scope.verdicts = verdicts;
     }
+    scope
 }

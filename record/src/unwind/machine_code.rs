@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::code::{Binary, Site};
+use crate::code::{Binary, Location};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
@@ -13,11 +13,11 @@ pub enum Call {
 
 /// The call that ends at a return address, if there is one.
 #[cfg(target_arch = "x86_64")]
-pub fn call_before(site: Site) -> Option<Call> {
-    let code: [u8; 7] = site.binary.code(site.offset.checked_sub(7)?)?;
+pub fn call_before(location: Location) -> Option<Call> {
+    let code: [u8; 7] = location.binary.code(location.offset.checked_sub(7)?)?;
     if let [.., 0xe8, a, b, c, d] = code {
         let distance = i32::from_le_bytes([a, b, c, d]);
-        return Some(Call::Direct(site.offset.wrapping_add_signed(distance.into())));
+        return Some(Call::Direct(location.offset.wrapping_add_signed(distance.into())));
     }
     // ff /2, in each length that its operand can give it.
     let is_indirect = |length: &usize| code[7 - length] == 0xff && code[8 - length] & 0x38 == 0x10;
@@ -25,9 +25,9 @@ pub fn call_before(site: Site) -> Option<Call> {
 }
 
 #[cfg(target_arch = "aarch64")]
-pub fn call_before(site: Site) -> Option<Call> {
-    let at = site.offset.checked_sub(4)?;
-    let instruction = u32::from_le_bytes(site.binary.code(at)?);
+pub fn call_before(location: Location) -> Option<Call> {
+    let at = location.offset.checked_sub(4)?;
+    let instruction = u32::from_le_bytes(location.binary.code(at)?);
     if instruction >> 26 == 0b10_0101 {
         let distance = (instruction << 6).cast_signed() >> 4;
         return Some(Call::Direct(at.wrapping_add_signed(distance.into())));
@@ -37,11 +37,11 @@ pub fn call_before(site: Site) -> Option<Call> {
 }
 
 /// glibc's `vfork` on x86-64 keeps its return address in `rdi`, safe from the child on its stack.
-pub fn is_in_vfork(site: Site) -> bool {
+pub fn is_in_vfork(location: Location) -> bool {
     // pop rdi; mov eax, 58; syscall
     const VFORK: [u8; 8] = [0x5f, 0xb8, 58, 0, 0, 0, 0x0f, 0x05];
     cfg!(target_arch = "x86_64")
-        && site.offset.checked_sub(8).and_then(|at| site.binary.code(at)) == Some(VFORK)
+        && location.offset.checked_sub(8).and_then(|at| location.binary.code(at)) == Some(VFORK)
 }
 
 /// What a function reserves below its frame pointer, if it starts by setting one up. `executed`

@@ -6,7 +6,7 @@
 
 use super::machine_code::{self, Call};
 use super::walk::{End, Walker};
-use crate::code::{Cursor, Site};
+use crate::code::{Cursor, Location};
 
 /// The callee-saved registers that can lie between the locals and the frame pointer.
 const MAX_SAVED_REGISTERS: u64 = 6;
@@ -14,19 +14,19 @@ const MAX_SAVED_REGISTERS: u64 = 6;
 const MAX_CANDIDATES: usize = 256;
 
 /// Continues a walk whose last frame needs the frame pointer. Returns whether it reached the root.
-pub fn finish<'a>(walker: &Walker<'a, '_>, at: Cursor, sites: &mut Vec<Site<'a>>) -> bool {
-    let Some(&site) = sites.last() else { return false };
-    let Some(function) = site.binary.function(site.lookup_offset()) else { return false };
-    let is_inside = |other: &Site| {
-        other.binary.id == site.binary.id && function.contains(&other.lookup_offset())
+pub fn finish<'a>(walker: &Walker<'a, '_>, at: Cursor, locations: &mut Vec<Location<'a>>) -> bool {
+    let Some(&location) = locations.last() else { return false };
+    let Some(function) = location.binary.function(location.lookup_offset()) else { return false };
+    let is_inside = |other: &Location| {
+        other.binary.id == location.binary.id && function.contains(&other.lookup_offset())
     };
-    let locals_bytes = machine_code::locals_bytes(site.binary, function.start..site.offset);
+    let locals_bytes = machine_code::locals_bytes(location.binary, function.start..location.offset);
     let lowest = at.sp.saturating_add(locals_bytes.unwrap_or(0));
 
     let candidates = (lowest..walker.memory_end()).step_by(8).filter_map(|fp| {
-        let caller = walker.site(walker.read(fp.checked_add(8)?)?, true)?;
+        let caller = walker.location(walker.read(fp.checked_add(8)?)?, true)?;
         let calls_it = machine_code::call_before(caller)? == Call::Direct(function.start)
-            && caller.binary.id == site.binary.id;
+            && caller.binary.id == location.binary.id;
         Some((fp, calls_it))
     });
     for (fp, calls_it) in candidates.take(MAX_CANDIDATES) {
@@ -38,7 +38,7 @@ pub fn finish<'a>(walker: &Walker<'a, '_>, at: Cursor, sites: &mut Vec<Site<'a>>
             // A frame left by one of this function's own callees leads back through it.
             && (calls_it || !rest[1..].iter().any(is_inside))
         {
-            sites.extend(&rest[1..]);
+            locations.extend(&rest[1..]);
             return true;
         }
     }

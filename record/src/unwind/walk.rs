@@ -2,12 +2,8 @@
 
 use offtrace_format::MAX_STACK_FRAMES;
 
-use super::{UserStack, chain, machine_code, recover};
-use crate::code::{Code, Cursor, Rule, Site, Step};
-use crate::raw::{Capture, Registers};
-
-/// Stands for a register that `/proc` does not tell. No memory lies there.
-const UNKNOWN_REGISTER: u64 = 1 << 62;
+use super::machine_code;
+use crate::code::{Code, Cursor, Location, Rule, Step};
 
 /// Where a signal frame keeps the interrupted registers, from the start of its `ucontext_t`.
 #[cfg(target_arch = "x86_64")]
@@ -32,59 +28,30 @@ pub enum End {
     Failed,
 }
 
-pub fn from_registers<'a>(
-    registers: &Registers,
-    capture: &Capture,
-    code: Code<'a>,
-    chain_is_cut: bool,
-) -> UserStack<'a> {
-    let walker = Walker { code, base: registers.sp, memory: &capture.memory };
-    let mut start = Cursor {
-        ip: registers.ip,
-        sp: registers.sp,
-        fp: registers.fp.unwrap_or(UNKNOWN_REGISTER),
-        link: registers.link.unwrap_or(UNKNOWN_REGISTER),
-        is_return: false,
-    };
-    let mut sites = Vec::with_capacity(32);
-    // framehop follows no rule that takes the return address from a register.
-    if let Some(ip) = registers.first_argument.filter(|&ip| walker.site(ip, true).is_some())
-        && let Some(site) =
-            walker.site(start.ip, false).filter(|&site| machine_code::is_in_vfork(site))
-    {
-        sites.push(site);
-        start = Cursor { ip, is_return: true, ..start };
+impl<'a, 'm> Walker<'a, 'm> {
+    /// `memory` is the stack from the address `base` up.
+    pub fn new(code: Code<'a>, base: u64, memory: &'m [u8]) -> Self {
+        Self { code, base, memory }
     }
-    let is_whole = match walker.walk(start, &mut sites) {
-        End::Root => true,
-        End::OutOfMemory(at) if at.fp == UNKNOWN_REGISTER => {
-            recover::finish(&walker, at, &mut sites)
-        }
-        End::OutOfMemory(at) => {
-            chain::finish(&walker, &capture.chain, (start.fp, at.fp), chain_is_cut, &mut sites)
-        }
-        End::Failed => false,
-    };
-    let truncated = !is_whole || sites.len() > MAX_STACK_FRAMES;
-    sites.truncate(MAX_STACK_FRAMES);
-    UserStack { sites, truncated }
-}
 
-impl<'a> Walker<'a, '_> {
-    /// Adds the frame at `cursor` and its callers to `sites`.
-    pub fn walk(&self, mut cursor: Cursor, sites: &mut Vec<Site<'a>>) -> End {
+    /// Adds the frame at `cursor` and its callers to `locations`.
+    pub fn walk(&self, mut cursor: Cursor, locations: &mut Vec<Location<'a>>) -> End {
         let mut came_by_frame_pointer = false;
-        while sites.len() <= MAX_STACK_FRAMES {
-            let Some(site) = self.site(cursor.ip, cursor.is_return) else { return End::Failed };
-            sites.push(site);
-            let rule = site.binary.rule(site.lookup_offset());
+        while locations.len() <= MAX_STACK_FRAMES {
+            let Some(location) = self.location(cursor.ip, cursor.is_return) else {
+                return End::Failed;
+            };
+            locations.push(location);
+            let rule = location.binary.rule(location.lookup_offset());
             let step = match rule {
                 Rule::Root => Step::Root,
                 Rule::Signal => self.leave_signal_frame(&cursor),
                 Rule::StackPointer | Rule::FramePointer => {
-                    site.binary.step(site.lookup_offset(), &cursor, |address| self.read(address))
+                    location
+                        .binary
+                        .step(location.lookup_offset(), &cursor, |address| self.read(address))
                 }
-                Rule::Unknown if self.is_python_trampoline(&site, &cursor) => {
+                Rule::Unknown if self.is_python_trampoline(&location, &cursor) => {
                     self.leave_trampoline(&cursor)
                 }
                 // A chain of frame pointers ends in 0. Without one, 0 is just a register's value.
@@ -102,10 +69,10 @@ impl<'a> Walker<'a, '_> {
         End::Failed
     }
 
-    pub fn site(&self, address: u64, is_return: bool) -> Option<Site<'a>> {
+    pub fn location(&self, address: u64, is_return: bool) -> Option<Location<'a>> {
         let mask =
             if cfg!(target_arch = "aarch64") { self.code.space.address_mask() } else { u64::MAX };
-        self.code.space.site(address & mask, is_return)
+        self.code.space.location(address & mask, is_return)
     }
 
     #[inline]
@@ -121,7 +88,7 @@ impl<'a> Walker<'a, '_> {
     /// For JIT code, Go and hand-written assembly.
     fn step_without_table(&self, at: &Cursor) -> Step {
         let follows_call =
-            |&ip: &u64| self.site(ip, true).and_then(machine_code::call_before).is_some();
+            |&ip: &u64| self.location(ip, true).and_then(machine_code::call_before).is_some();
         // A leaf that has no frame, such as a system call stub, has its caller on top of the stack.
         if cfg!(target_arch = "x86_64")
             && !at.is_return
@@ -150,11 +117,11 @@ impl<'a> Walker<'a, '_> {
     }
 
     /// CPython gives each function a stub to name it by. On x86-64, some versions set no frame up.
-    fn is_python_trampoline(&self, site: &Site, at: &Cursor) -> bool {
+    fn is_python_trampoline(&self, location: &Location, at: &Cursor) -> bool {
         cfg!(target_arch = "x86_64")
             && at.is_return
             && at.fp != at.sp
-            && self.code.jit_entry(site).is_some_and(|entry| entry.name.starts_with(b"py::"))
+            && self.code.jit_entry(location).is_some_and(|entry| entry.name.starts_with(b"py::"))
     }
 
     /// The stub only aligns the stack, by one word.

@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use clap::{ArgGroup, CommandFactory, Parser, ValueEnum};
 use clap_complete::Shell;
 use offtrace_format::{IdList, Nanos, Pid, Tid};
-use offtrace_record::{ByteSize, Counter, Options, Output, Target, Unwind};
+use offtrace_record::{ByteSize, Capture, Counter, Options, Output, Target, Unwind};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,7 +24,8 @@ With a command, the exit status is the command's. The recorder's own failure is 
 const COUNTERS_HELP: &str = "Count these for each thread: task-clock, page-faults, context-switches, \
                              cpu-migrations, cycles, instructions, cache-misses";
 
-const LIVE_ONLY: [&str; 14] = [
+const LIVE_ONLY: [&str; 15] = [
+    "capture",
     "command",
     "no_children",
     "user",
@@ -67,7 +68,7 @@ struct Args {
     /// Convert a recording of perf instead; - is standard input. It needs no privilege
     #[arg(long, value_name = "PERF_DATA", conflicts_with_all = LIVE_ONLY)]
     import: Option<PathBuf>,
-    /// Record nothing; list what this host allows, and how to mend the rest
+    /// Record nothing; list what this host allows, and how to fix the rest
     #[arg(long, conflicts_with = "command")]
     check: bool,
 
@@ -93,13 +94,16 @@ struct Args {
     #[arg(long)]
     no_cmdline: bool,
 
+    /// What tells of switches and wake-ups
+    #[arg(long, value_name = "METHOD", default_value = "auto", ignore_case = true)]
+    capture: Capture,
     /// How user stacks are found
     #[arg(long, value_name = "METHOD", default_value = "dwarf", ignore_case = true)]
     unwind: UnwindArg,
     /// How much of the user stack is copied for unwinding, up to 64K [default: 32K]
     #[arg(long, value_name = "SIZE")]
     stack_size: Option<ByteSize>,
-    /// The size of each ring buffer; a CPU has two or more [default: suited to the CPU count]
+    /// The size of each ring buffer; a CPU has three or more [default: suited to the CPU count]
     #[arg(long, value_name = "SIZE")]
     buffer_size: Option<ByteSize>,
     /// Do not record wake-ups; run-queue time then counts as blocked
@@ -108,7 +112,7 @@ struct Args {
     /// Record the waker's stack with each wake-up
     #[arg(long)]
     waker_stacks: bool,
-    /// Thin stacks above so many switches a second on a CPU, or sooner if many are busy; times stay exact [default: 10000]
+    /// Sample stacks above so many switches a second on a CPU, or sooner if many are busy; times and wake-ups stay exact [default: 10000]
     #[arg(long, value_name = "N|unlimited", value_parser = rate)]
     max_stack_rate: Option<Rate>,
     /// Sample running threads too, so many times a second [default: 1000]
@@ -227,6 +231,7 @@ impl Args {
         options.children = !self.no_children;
         options.output =
             if self.output.as_os_str() == "-" { Output::Stdout } else { Output::File(self.output) };
+        options.capture = self.capture;
         options.duration = self.duration;
         options.unwind = match self.unwind {
             UnwindArg::Dwarf => Unwind::Dwarf,

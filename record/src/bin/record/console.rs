@@ -10,6 +10,8 @@ use std::time::Duration;
 use offtrace_format::Text;
 use offtrace_record::{Ability, Control, Error, Notice, Options, Output, Totals};
 
+/// As with `env` and `timeout`: a status that a command is unlikely to have.
+pub const OWN_FAILURE: u8 = 125;
 const REFRESH: Duration = Duration::from_millis(250);
 const CLEAR_LINE: &str = "\r\x1b[K";
 

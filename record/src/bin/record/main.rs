@@ -2,6 +2,7 @@
 
 mod args;
 mod console;
+mod memory;
 mod signals;
 
 use std::os::unix::process::ExitStatusExt;
@@ -10,14 +11,14 @@ use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use args::Task;
+use console::OWN_FAILURE;
 use offtrace_record::{Control, Launched, check, record};
 
-/// As with `env` and `timeout`: a status that a command is unlikely to have.
-const OWN_FAILURE: u8 = 125;
 /// After Ctrl-C, which the command got too, it has this long to exit.
 const GRACE: Duration = Duration::from_secs(1);
 
 fn main() -> ExitCode {
+    memory::suit_to_limit();
     let options = match args::parse() {
         Ok(Task::Record(options)) => options,
         Ok(Task::Check) => return status(console::list(&check())),

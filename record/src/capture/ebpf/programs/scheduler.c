@@ -1,0 +1,227 @@
+// Writes an event for every switch and wake-up of a target, and asks for a stack where one is due.
+// `build` compiles it into the object that the recorder embeds.
+#include "sites.h"
+#include "targets.h"
+
+// The kernel keeps its tracing helpers for licences that are compatible with its own.
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+INLINE struct shared *running_state(void) {
+    struct shared *state = element(&shared, 0);
+    return state && state->is_on ? state : 0;
+}
+
+// Returns a cleared slot of this CPU's ring. Every caller runs with interrupts off.
+INLINE struct event *reserve(struct cpu *cpu, u32 number, enum event_kind kind, struct ids ids) {
+    u64 head = cpu->head;
+    if (head - ONCE(cpu->tail) >= settings.ring_slots) {
+        cpu->dropped++;
+        return 0;
+    }
+    u32 slot = number * settings.ring_slots + (head & (settings.ring_slots - 1));
+    struct event *event = element(&events, slot);
+    if (!event) return 0;
+    *event = (struct event){.pid = ids.pid, .tid = ids.tid, .dropped = cpu->dropped, .kind = kind};
+    event->time = bpf_ktime_get_ns();
+    return event;
+}
+
+INLINE void commit(struct cpu *cpu) {
+    barrier();
+    // x86-64 keeps stores in order by itself.
+    if (settings.is_arm64)
+        __sync_lock_test_and_set(&cpu->head, cpu->head + 1);
+    else
+        ONCE(cpu->head) = cpu->head + 1;
+}
+
+INLINE void name_other(struct event *event, struct task_struct *task) {
+    bpf_core_read(event->detail, sizeof event->detail, &task->comm);
+}
+
+INLINE void take_stack(void *context, struct event *event, u32 period) {
+    struct sample sample = {event->time, period, event->kind == EVENT_WAKEUP ? event->tid : 0};
+    bpf_perf_event_output(context, &stacks, BPF_F_CURRENT_CPU, &sample, sizeof sample);
+}
+
+SEC("tp_btf/sched_switch")
+int sched_switch(u64 *context) {
+    struct task_struct *prev = (void *)context[1], *next = (void *)context[2];
+    u32 is_preemption = (u8)context[0], prev_state = context[3];
+    u32 number = bpf_get_smp_processor_id();
+    struct shared *state = running_state();
+    struct cpu *cpu = element(&cpus, number);
+    if (!state || !cpu) return 0;
+
+    struct ids out = local_ids(state, prev), in = local_ids(state, next);
+    cpu->running_tid = in.tid;
+    u32 flags = is_target(state, next, in) ? FLAG_ENTERS : 0;
+    if (!(prev_state & TASK_DEAD) && is_target(state, prev, out)) flags |= FLAG_LEAVES;
+    if (!flags) return 0;
+    struct event *event = reserve(cpu, number, EVENT_SWITCH, out);
+    if (!event) {
+        // It stood for a switch-out and a switch-in.
+        cpu->dropped += flags == (FLAG_LEAVES | FLAG_ENTERS);
+        return 0;
+    }
+    event->other_pid = in.pid;
+    event->other_tid = in.tid;
+    // A pending signal cancels a sleep after `prev_state` was read.
+    int is_runnable = is_preemption || !prev->__state;
+    event->flags = flags | (is_runnable ? FLAG_PREEMPTED : 0);
+    if (flags & FLAG_LEAVES) {
+        event->state = is_runnable ? 0 : prev_state;
+        event->priority = prev->prio;
+        if (is_runnable) name_other(event, next);
+        describe_wait(context, prev, event);
+        u32 period = sampling_period(state, cpu, event);
+        if (period) take_stack(context, event, period);
+    }
+    commit(cpu);
+    return 0;
+}
+
+// Some kernels do not fire `sched_switch` for every task that leaves a CPU, and the target that
+// follows such a task would lack its switch-in. This runs in the target itself, from Linux 6.16 on.
+SEC("tp_btf/sched_exit_tp")
+int sched_exit_tp(u64 *context) {
+    if (!(u8)context[0]) return 0;
+    u32 number = bpf_get_smp_processor_id();
+    struct shared *state = running_state();
+    struct cpu *cpu = element(&cpus, number);
+    if (!state || !cpu) return 0;
+    struct task_struct *current = bpf_get_current_task_btf();
+    struct ids in = local_ids(state, current);
+    if (cpu->running_tid == in.tid) return 0;
+    cpu->running_tid = in.tid;
+    if (!is_target(state, current, in)) return 0;
+    // Interrupts are on here, and one could write to the ring in between. So perf's is used.
+    struct sample sample = {bpf_ktime_get_ns(), 0, 0};
+    bpf_perf_event_output(context, &stacks, BPF_F_CURRENT_CPU, &sample, sizeof sample);
+    return 0;
+}
+
+// No helper tells whether an interrupt is being served, so the count is read where it lies.
+INLINE u32 preempt_count(struct task_struct *current) {
+    if (settings.is_arm64) {
+        u64 offset = bpf_core_field_offset(struct thread_info___arm64, preempt_count);
+        return read_word((u64)current + offset);
+    }
+    struct rq *run_queue = ((struct task_struct___x86 *)current)->se.cfs_rq->rq;
+    return read_word((u64)run_queue + settings.preempt_count_offset);
+}
+
+// The recorder sleeps until a timer wakes it. That shows its namespace, and a hard interrupt's
+// bits.
+INLINE void calibrate(struct shared *state, struct task_struct *task, struct task_struct *current) {
+    struct pid *pid = task->thread_pid;
+    if (!pid || (!settings.pid_namespace && pid->level)) return;
+    u32 level = pid->level;
+    struct upid *upid = upid_at(pid, level);
+    struct pid_namespace *pid_ns = BPF_CORE_READ(upid, ns);
+    if (BPF_CORE_READ(upid, nr) != (s32)state->calibrating_tid) return;
+    if (level && BPF_CORE_READ(pid_ns, ns.inum) != settings.pid_namespace) return;
+    state->pid_ns = (u64)pid_ns;
+    state->namespace_level = level;
+    state->calibration_count = preempt_count(current);
+}
+
+SEC("tp_btf/sched_waking")
+int sched_waking(u64 *context) {
+    struct task_struct *task = (void *)context[0], *current = bpf_get_current_task_btf();
+    struct shared *state = element(&shared, 0);
+    // A thread that is woken on its own CPU has not left it, and will not.
+    if (!state || task->pid == current->pid) return 0;
+    if (!state->is_on) {
+        if (state->calibrating_tid) calibrate(state, task, current);
+        return 0;
+    }
+    struct ids wakee = local_ids(state, task);
+    if (!is_target(state, task, wakee)) return 0;
+    u32 number = bpf_get_smp_processor_id();
+    struct cpu *cpu = element(&cpus, number);
+    struct event *event = cpu ? reserve(cpu, number, EVENT_WAKEUP, wakee) : 0;
+    if (!event) return 0;
+
+    // In an interrupt, the running task was merely in the way.
+    u32 count = preempt_count(current);
+    if (count & state->hardirq_mask) {
+        event->flags = FLAG_HARD_INTERRUPT;
+    } else if (count & SOFTIRQ_OFFSET) {
+        event->flags = FLAG_SOFT_INTERRUPT;
+    } else if (!current->pid) {
+        event->flags = FLAG_HARD_INTERRUPT;
+    } else {
+        struct ids waker = local_ids(state, current);
+        event->other_pid = waker.pid;
+        // A process's last thread gives up its id before it wakes the parent.
+        event->other_tid = waker.tid ? waker.tid : cpu->running_tid;
+        name_other(event, current);
+    }
+    if (settings.has_waker_stacks && may_sample(&cpu->waker_budget, event->time))
+        take_stack(context, event, 1);
+    commit(cpu);
+    return 0;
+}
+
+// An id's mark is settled whenever the id is given out, so an exit need not clear it.
+SEC("tp_btf/sched_process_fork")
+int sched_process_fork(u64 *context) {
+    struct shared *state = running_state();
+    if (!state) return 0;
+    struct ids parent = local_ids(state, (void *)context[0]);
+    struct ids child = local_ids(state, (void *)context[1]);
+    if (!child.tid) return 0;
+    int is_process = settings.scope == SCOPE_PROCESSES && child.pid == child.tid;
+    int is_inherited = settings.follows_children && is_marked(parent.pid);
+    int is_launched = parent.tid && parent.tid == state->launcher_tid;
+    set_mark(child.tid, is_process && (is_inherited || is_launched));
+    return 0;
+}
+
+// A thread that is not the leader takes the leader's id. If it is no target, the recorder drops it.
+SEC("tp_btf/sched_process_exec")
+int sched_process_exec(u64 *context) {
+    struct task_struct *task = (void *)context[0];
+    struct shared *state = running_state();
+    if (state && task->pid != (s32)context[1]) set_mark(local_ids(state, task).tid, 1);
+    return 0;
+}
+
+// A thread that moves itself into the cgroup can go on to exec before it ever switches.
+SEC("tp_btf/cgroup_attach_task")
+int cgroup_attach_task(u64 *context) {
+    struct task_struct *task = (void *)context[2];
+    u32 number = bpf_get_smp_processor_id();
+    struct shared *state = running_state();
+    struct cpu *cpu = element(&cpus, number);
+    if (!state || !cpu) return 0;
+    struct ids ids = local_ids(state, task);
+    if (is_target(state, task, ids) && reserve(cpu, number, EVENT_MEMBER, ids)) commit(cpu);
+    return 0;
+}
+
+// A service that restarts gets a new cgroup of the old name, and runs in it at once.
+SEC("tp_btf/cgroup_mkdir")
+int cgroup_mkdir(u64 *context) {
+    struct cgroup *cgroup = (void *)context[0];
+    struct shared *state = running_state();
+    if (!state || cgroup->self.parent->cgroup->kn->id != settings.cgroup_parent_id) return 0;
+    // Each hierarchy numbers its cgroups by itself.
+    struct cgroup *own = cgroup_of(bpf_get_current_task_btf());
+    if (BPF_CORE_READ(own, root) != BPF_CORE_READ(cgroup, root)) return 0;
+    char name[MAX_CGROUP_NAME] = {};
+    bpf_probe_read_kernel_str(name, sizeof name, cgroup->kn->name);
+    for (int at = 0; at < MAX_CGROUP_NAME; at++)
+        if (name[at] != settings.cgroup_name[at]) return 0;
+    state->cgroup_id = cgroup->kn->id;
+    return 0;
+}
+
+// Lets only the targets' samples of running time through. It filters our own perf event alone.
+SEC("perf_event")
+int running_sample(void *context __attribute__((unused))) {
+    struct task_struct *current = bpf_get_current_task_btf();
+    struct shared *state = running_state();
+    return state && is_target(state, current, local_ids(state, current));
+}

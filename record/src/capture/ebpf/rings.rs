@@ -1,0 +1,192 @@
+//! Reads the programs' events from each CPU's ring.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering;
+
+use offtrace_format::{Cpu, Nanos, Pid, Ring, State, Tid, Waker};
+
+use super::layout::{CpuState, Event, Shared, flag, kind, operand};
+use super::memory::MappedArray;
+use super::settings::interval_ns;
+use crate::capture::collector::Collector;
+use crate::host::clock;
+use crate::raw::{
+    Body, Departure, FileId, GlobalTid, Operand, RawWaker, ShortComm, SiteKey, Stamp,
+};
+
+/// What `sched_switch` reports for a preemption.
+const RAW_PREEMPTED: u32 = 0x100;
+
+#[derive(Clone, Copy)]
+struct Progress {
+    /// The ring is known to be whole up to here.
+    whole_until: Nanos,
+    /// How many dropped events have been reported.
+    dropped: u32,
+}
+
+pub struct EventRings {
+    shared: MappedArray<Shared>,
+    cpus: MappedArray<CpuState>,
+    slots: MappedArray<UnsafeCell<Event>>,
+    progress: Vec<Progress>,
+}
+
+impl EventRings {
+    pub(super) fn new(
+        shared: MappedArray<Shared>,
+        cpus: MappedArray<CpuState>,
+        slots: MappedArray<UnsafeCell<Event>>,
+    ) -> Self {
+        let progress = vec![Progress { whole_until: clock::now(), dropped: 0 }; cpus.len()];
+        Self { shared, cpus, slots, progress }
+    }
+
+    /// Above this many switches a second on one CPU, its mixed sites are sampled.
+    pub fn set_busy_rate(&self, per_second: u32) {
+        self.shared[0].switch_interval_ns.store(interval_ns(per_second), Ordering::Relaxed);
+    }
+
+    /// Returns how many events were switch-outs, and whether a ring was more than an eighth full.
+    pub fn drain(&mut self, collector: &mut Collector) -> (u32, bool) {
+        let (mut switches, mut is_filling) = (0, false);
+        let rings = self.slots.chunks(self.slots.len() / self.cpus.len());
+        for (cpu, ((state, ring), progress)) in
+            (0..).map(Cpu).zip(self.cpus.iter().zip(rings).zip(&mut self.progress))
+        {
+            let head = state.head.load(Ordering::Acquire);
+            let tail = state.tail.load(Ordering::Relaxed);
+            is_filling |= head - tail > ring.len() as u64 / 8;
+            let mut without_room = 0;
+            for position in tail..head {
+                // SAFETY: the programs write no slot between the tail and the head.
+                let event = unsafe { *ring[position as usize & (ring.len() - 1)].get() };
+                switches += u32::from(event.flags & flag::LEAVES != 0);
+                if without_room > 0 || !collector.has_room() {
+                    decode(&event, cpu, |_, _| without_room += 1);
+                    continue;
+                }
+                progress.note_drops(cpu, event.dropped, collector);
+                progress.whole_until = progress.whole_until.max(Nanos(event.time));
+                decode(&event, cpu, |stamp, body| collector.push(stamp, body));
+            }
+            state.tail.store(head, Ordering::Release);
+            if without_room > 0 {
+                let since = std::mem::replace(&mut progress.whole_until, clock::now());
+                collector.lose(cpu, Ring::Timeline, since..progress.whole_until, without_room);
+            }
+            progress.note_drops(cpu, state.dropped.load(Ordering::Acquire), collector);
+        }
+        (switches, is_filling)
+    }
+}
+
+impl Progress {
+    /// `total` is the CPU's count of dropped events.
+    #[inline]
+    fn note_drops(&mut self, cpu: Cpu, total: u32, collector: &mut Collector) {
+        let count = total.wrapping_sub(self.dropped);
+        if count.cast_signed() > 0 {
+            let until = clock::now();
+            collector.lose(cpu, Ring::Timeline, self.whole_until..until, count.into());
+            *self = Self { whole_until: until, dropped: total };
+        }
+    }
+}
+
+#[inline]
+fn decode(event: &Event, cpu: Cpu, mut push: impl FnMut(Stamp, Body)) {
+    let stamp = Stamp { time: Nanos(event.time), cpu, pid: Pid(event.pid), tid: Tid(event.tid) };
+    let other = Stamp { pid: Pid(event.other_pid), tid: Tid(event.other_tid), ..stamp };
+    let has = |flag| event.flags & flag != 0;
+    match event.kind {
+        kind::SWITCH => {
+            if has(flag::LEAVES) {
+                let (preempted, departure) = (has(flag::PREEMPTED), Some(departure(event)));
+                push(stamp, Body::SwitchOut { preempted, departure });
+            }
+            if has(flag::ENTERS) {
+                push(other, Body::SwitchIn);
+            }
+        }
+        kind::WAKEUP => {
+            let waker = match event.other_tid {
+                _ if has(flag::HARD_INTERRUPT) => Waker::HardInterrupt,
+                _ if has(flag::SOFT_INTERRUPT) => Waker::SoftInterrupt,
+                0 => Waker::Invisible,
+                tid => Waker::Thread(Tid(tid)),
+            };
+            let (wakee, waker) = (GlobalTid(event.tid), RawWaker::Known(waker));
+            push(other, Body::Waking { wakee, waker, name: Some(other_name(event)), stack: None });
+        }
+        _ => push(stamp, Body::Member),
+    }
+}
+
+fn other_name(event: &Event) -> ShortComm {
+    let [low, high] = event.detail.map(u128::from);
+    ShortComm((high << 64 | low).to_le_bytes())
+}
+
+fn departure(event: &Event) -> Departure {
+    let [argument, inode] = event.detail;
+    let descriptor = |file| Operand::Descriptor(argument as u32, file);
+    let (state, raw_state) = state(event.state);
+    Departure {
+        site: SiteKey::new(event.site),
+        operand: match event.operand {
+            _ if event.flags & flag::PREEMPTED != 0 => Operand::Preemptor(other_name(event)),
+            operand::FUTEX => Operand::Futex(argument),
+            operand::PIPE => descriptor(FileId::Pipe(inode)),
+            operand::SOCKET => descriptor(FileId::Socket(inode)),
+            operand::FILE => descriptor(FileId::Other { inode, tag: event.file_tag }),
+            _ => Operand::None,
+        },
+        state,
+        raw_state,
+        priority: event.priority.into(),
+        prev: GlobalTid(event.tid),
+        next: GlobalTid(event.other_tid),
+    }
+}
+
+/// The letter for a task's state bits, and the number that `sched_switch` would report.
+fn state(bits: u16) -> (State, u32) {
+    const IDLE: u16 = 0x402;
+    const FROZEN_OR_RT_LOCKED: u16 = 0x9000;
+    const REPORTED: u16 = 0x7f;
+    let index = match bits {
+        0 => return (State::RUNNABLE, RAW_PREEMPTED),
+        _ if bits & IDLE == IDLE => 7,
+        _ if bits & FROZEN_OR_RT_LOCKED != 0 => 1,
+        _ if bits & REPORTED == 0 => return (State::UNKNOWN, bits.into()),
+        _ => (bits & REPORTED).ilog2(),
+    };
+    (State(b"SDTtXZPI"[index as usize]), 1 << index)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn states_have_the_letters_of_ps() {
+        // Freezable, killable, idle, stopped and frozen.
+        let letters = [0, 0x2001, 0x102, 0x402, 0x104, 0x8000].map(|bits| state(bits).0.0);
+        assert_eq!(&letters, b"RSDITD");
+    }
+
+    #[test]
+    fn a_switch_yields_only_the_sides_that_are_targets() {
+        let sides = |flags| {
+            let mut sides = Vec::new();
+            let event = Event { tid: 1, other_tid: 2, flags, ..Event::default() };
+            decode(&event, Cpu(0), |stamp, body| {
+                sides.push((stamp.tid.0, matches!(body, Body::SwitchIn)));
+            });
+            sides
+        };
+        assert_eq!(sides(flag::LEAVES | flag::ENTERS), [(1, false), (2, true)]);
+        assert_eq!(sides(flag::ENTERS | flag::PREEMPTED), [(2, true)]);
+    }
+}

@@ -1,0 +1,23 @@
+//! Perf events and their rings: all of the perf capture, and the stacks and tasks of the eBPF one.
+
+mod attach;
+pub mod counters;
+mod events;
+mod long_waits;
+mod parse;
+mod reader;
+mod ring_set;
+mod rings;
+mod sampling;
+mod tracepoints;
+
+pub use attach::{Attached, Attacher};
+pub use counters::try_out as try_counter;
+pub use events::EventFactory;
+pub use long_waits::LongWaits;
+#[cfg(fuzzing)]
+pub use parse::{Keep, Parser};
+pub use parse::{RingKind, Switches};
+pub use ring_set::PerfRings;
+pub use rings::{RingSizes, Rings};
+pub use tracepoints::Tracepoints;

@@ -1,0 +1,134 @@
+//! What a new segment repeats, and when segments and files end.
+
+use std::fs::File;
+use std::path::Path;
+
+use offtrace_format::{
+    Cpu, Event, EventKind, Fork, Header, Item, LastSeen, Loss, Nanos, Pid, Reader, Ring, SwitchOut,
+    Tid,
+};
+
+use super::{Break, Segments, Store, ThreadStates};
+use crate::intern::Definitions;
+use crate::{ByteSize, Options, Output, Target};
+
+const SLEEP: SwitchOut = SwitchOut { preempted: false, sample: None };
+
+fn event(time: u64, cpu: u32, tid: u32, kind: EventKind) -> Event {
+    Event { time: Nanos(time), cpu: Cpu(cpu), tid: Tid(tid), kind }
+}
+
+/// Thread 1 sleeps, 2 runs on CPU 1, and 3 has ended.
+fn three_threads() -> ThreadStates {
+    let mut threads = ThreadStates::default();
+    for tid in 1..=3 {
+        let fork = Fork { pid: Pid(1), parent_pid: Pid(0), parent_tid: Tid(0), comm: "t".into() };
+        threads.observe(&event(1, 0, tid, EventKind::Fork(fork.into())));
+    }
+    threads.observe(&event(2, 0, 1, EventKind::SwitchOut(SLEEP)));
+    threads.observe(&event(3, 1, 2, EventKind::SwitchIn));
+    threads.observe(&event(4, 0, 3, EventKind::Exit));
+    threads
+}
+
+fn last_seen(threads: &mut ThreadStates) -> Vec<(u32, Nanos, LastSeen)> {
+    let present = |event: Event| match event.kind {
+        EventKind::Present(present) => Some((event.tid.0, present.first_seen, present.last)),
+        _ => None,
+    };
+    threads.restate(Nanos(10), |id| id).into_iter().filter_map(present).collect()
+}
+
+#[test]
+fn a_recording_opens_with_the_waits_that_began_before_it() {
+    let mut threads = three_threads();
+    threads.begin_recording(Nanos(10));
+    let expected = [
+        (1, Nanos(10), LastSeen::SwitchOut(Nanos(2), SLEEP)),
+        (2, Nanos(10), LastSeen::SwitchIn(Cpu(1))),
+    ];
+    assert_eq!(last_seen(&mut threads), expected);
+}
+
+#[test]
+fn a_loss_spares_only_the_threads_that_run_on_another_cpu() {
+    let mut threads = three_threads();
+    threads.observe(&event(
+        5,
+        0,
+        0,
+        EventKind::Loss(Loss { ring: Ring::Timeline, until: Nanos(6), count: 1 }),
+    ));
+    assert_eq!(
+        last_seen(&mut threads),
+        [(1, Nanos(1), LastSeen::Lost), (2, Nanos(1), LastSeen::SwitchIn(Cpu(1)))]
+    );
+}
+
+/// Writes a switch every 100 µs for a second.
+fn record(path: &Path, change: impl FnOnce(&mut Options)) {
+    let mut options = Options { output: Output::File(path.into()), ..Options::new(Target::All) };
+    change(&mut options);
+    let (store, staged) = Store::open(&options).unwrap();
+    let mut segments = Segments::begin(store, Header::default(), &options).unwrap();
+    staged.put_in_place().unwrap();
+    for step in 0..10_000_u64 {
+        let switch = event(
+            step * 100_000 + step * step % 9973,
+            0,
+            (step * step * step % 99_991) as u32,
+            EventKind::SwitchIn,
+        );
+        if segments.full_at.is_some() {
+            break;
+        } else if let Some(cause @ (Break::File | Break::Segment)) = segments.break_due(switch.time)
+        {
+            segments.next_segment(cause, switch.time, switch.time).unwrap();
+        }
+        segments.write(&switch, None, &mut Definitions::default()).unwrap();
+    }
+    segments.finish(Nanos::from_millis(1000)).unwrap();
+}
+
+/// The time that a file covers, in milliseconds. It must be whole.
+fn covered(path: &Path) -> (u64, u64) {
+    let (mut reader, mut chunks) = (Reader::new(File::open(path).unwrap()), Vec::new());
+    while let Some(item) = reader.read().unwrap() {
+        let Item::Chunk(chunk) = item else { panic!("{item:?}") };
+        chunks.push(chunk);
+    }
+    let last = chunks.last().unwrap();
+    assert!(last.closes_trace);
+    (chunks[0].start.0 / 1_000_000, last.end.0 / 1_000_000)
+}
+
+#[test]
+fn rotation_keeps_the_newest_files_and_leaves_no_gap() {
+    let folder = tempfile::tempdir().unwrap();
+    record(&folder.path().join("t"), |options| {
+        (options.rotate, options.keep) = (Some(Nanos::from_millis(300)), Some(2));
+    });
+    assert_eq!(folder.path().read_dir().unwrap().count(), 2);
+    assert_eq!(
+        ["t.000003", "t.000004"].map(|name| covered(&folder.path().join(name))),
+        [(600, 900), (900, 1000)]
+    );
+}
+
+#[test]
+fn the_flight_recorder_keeps_its_span_and_an_eighth_at_most() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("t");
+    record(&path, |options| options.flight_recorder = Some(Nanos::from_millis(240)));
+    let (start, end) = covered(&path);
+    assert!(end == 1000 && (730..=760).contains(&start), "{start} to {end}");
+}
+
+#[test]
+fn the_size_limit_ends_the_trace_early_and_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("t");
+    record(&path, |options| options.max_size = Some(ByteSize(24 << 10)));
+    assert!((16 << 10..=24 << 10).contains(&path.metadata().unwrap().len()));
+    assert!(covered(&path).1 < 1000);
+}

@@ -1,0 +1,171 @@
+//! Pushes each record through the stages, from time order to the file.
+
+use offtrace_format::{EventKind, Nanos, WriteError};
+
+use crate::anomaly::AnomalyKind;
+use crate::join::Joiner;
+use crate::order::Input;
+use crate::output::{Break, Segments, ThreadStates};
+use crate::{ByteSize, Error, Totals};
+
+/// The stages before the recording starts. They only learn what each thread is doing, so that the
+/// trace can open with the stack of every wait that is under way.
+pub struct Prelude {
+    pub joiner: Joiner,
+    threads: ThreadStates,
+}
+
+impl Prelude {
+    pub fn new(joiner: Joiner) -> Self {
+        Self { joiner, threads: ThreadStates::default() }
+    }
+
+    pub fn process(&mut self, input: Input) {
+        self.joiner.join(input);
+        self.observe_events();
+    }
+
+    fn observe_events(&mut self) {
+        self.joiner.output.events.drain(..).for_each(|(event, _)| self.threads.observe(&event));
+    }
+}
+
+pub struct Pipeline {
+    stages: Prelude,
+    pub totals: Totals,
+    pub start: Nanos,
+    segments: Segments,
+    /// The time of the last input, once the recording has started.
+    now: Option<Nanos>,
+}
+
+impl Pipeline {
+    pub fn new(stages: Prelude, segments: Segments, start: Nanos) -> Self {
+        Self { stages, totals: Totals::default(), start, segments, now: None }
+    }
+
+    pub fn joiner(&mut self) -> &mut Joiner {
+        &mut self.stages.joiner
+    }
+
+    /// The size limit has been reached.
+    pub fn is_full(&self) -> bool {
+        self.segments.full_at.is_some()
+    }
+
+    /// Inputs come in time order. One that is late is moved to the present.
+    #[inline]
+    pub fn process(&mut self, mut input: Input) -> Result<(), WriteError> {
+        let time = input.time();
+        if time < self.start && self.now.is_none() {
+            self.stages.process(input);
+            return Ok(());
+        }
+        let now = self.move_clock(time)?;
+        if now > time && input.postpone_to(now) {
+            self.joiner().output.anomalies.count(AnomalyKind::LateRecord);
+        }
+        self.joiner().join(input);
+        self.write_events()
+    }
+
+    /// Everything up to `horizon` has been processed. `unix_at` reads the wall clock.
+    pub fn advance_to(
+        &mut self,
+        horizon: Nanos,
+        unix_at: impl FnOnce(Nanos) -> Nanos,
+    ) -> Result<(), Error> {
+        let now = self.move_clock(horizon)?;
+        self.joiner().tick(now);
+        self.write_events()?;
+        if self.is_full() {
+            return Ok(());
+        } else if let Some(cause) = self.segments.break_due(now) {
+            self.end_segment(now)?;
+            self.next_segment(cause, now, unix_at(now))?;
+        } else if self.segments.is_flush_due(now) {
+            self.write_anomalies()?;
+            self.segments.flush(now)?;
+        }
+        self.totals.duration = now - self.start;
+        self.totals.size = ByteSize(self.segments.bytes_written());
+        Ok(())
+    }
+
+    /// Writes what the flight recorder holds. The inner error leaves the recording unharmed.
+    pub fn dump(
+        &mut self,
+        unix_at: impl FnOnce(Nanos) -> Nanos,
+    ) -> Result<Result<ByteSize, Error>, Error> {
+        let now = self.move_clock(self.start)?;
+        self.end_segment(now)?;
+        let size = self.segments.dump(now).map(ByteSize);
+        self.next_segment(Break::Dump, now, unix_at(now))?;
+        Ok(size)
+    }
+
+    pub fn finish(mut self, end: Nanos) -> Result<Totals, Error> {
+        let end = self.move_clock(end.max(self.start))?;
+        self.end_segment(end)?;
+        self.totals.duration = self.segments.full_at.unwrap_or(end) - self.start;
+        self.totals.size = ByteSize(self.segments.finish(end)?);
+        Ok(self.totals)
+    }
+
+    fn end_segment(&mut self, now: Nanos) -> Result<(), WriteError> {
+        self.joiner().end_segment(now);
+        self.write_events()?;
+        self.write_anomalies()
+    }
+
+    fn next_segment(&mut self, cause: Break, now: Nanos, unix: Nanos) -> Result<(), Error> {
+        self.segments.next_segment(cause, now, unix)?;
+        Ok(self.open_segment(now)?)
+    }
+
+    fn open_segment(&mut self, now: Nanos) -> Result<(), WriteError> {
+        let Prelude { joiner, threads } = &mut self.stages;
+        let earlier = joiner.begin_segment(threads.awaited_descriptors());
+        let definitions = &mut joiner.stacks.interner.definitions;
+        let events = threads.restate(now, |id| definitions.carry_over(&earlier, id));
+        self.segments.restate(&events, definitions)
+    }
+
+    /// The clock never goes back. The first call starts the recording.
+    #[inline]
+    fn move_clock(&mut self, time: Nanos) -> Result<Nanos, WriteError> {
+        if self.now.is_none() {
+            self.stages.observe_events();
+            self.stages.threads.begin_recording(self.start);
+            self.totals.threads = self.stages.threads.thread_count() as u64;
+            self.open_segment(self.start)?;
+        }
+        Ok(*self.now.insert(self.now.unwrap_or(self.start).max(time)))
+    }
+
+    #[inline]
+    fn write_events(&mut self) -> Result<(), WriteError> {
+        let Prelude { joiner, threads } = &mut self.stages;
+        for (event, site) in joiner.output.events.drain(..) {
+            match &event.kind {
+                _ if self.segments.full_at.is_some() => break,
+                EventKind::SwitchOut(_) => self.totals.switches += 1,
+                EventKind::Present(_) | EventKind::Fork(_) => self.totals.threads += 1,
+                EventKind::Exec(exec) if exec.former_tid != event.tid => self.totals.threads += 1,
+                EventKind::Loss(loss) => {
+                    self.totals.lost_events = self.totals.lost_events.saturating_add(loss.count)
+                }
+                _ => {}
+            }
+            threads.observe(&event);
+            self.segments.write(&event, site, &mut joiner.stacks.interner.definitions)?;
+        }
+        Ok(())
+    }
+
+    fn write_anomalies(&mut self) -> Result<(), WriteError> {
+        let Joiner { output, stacks, .. } = &mut self.stages.joiner;
+        output.anomalies.absorb(&mut stacks.interner.anomalies);
+        output.anomalies.take().try_for_each(|anomaly| self.segments.note(&anomaly))
+    }
+}

@@ -1,0 +1,104 @@
+//! All that the join learns from outside its records. It reads no file itself.
+
+use offtrace_format::{Nanos, Pid, Tid};
+
+use super::prober::{Prober, Request};
+use crate::code::JitMap;
+use crate::host::proc::{self, Identity};
+use crate::host::timed_reader::{Lock, TimedOut, TimedReader};
+use crate::raw::MappedFile;
+
+const MAX_THREADS_TRIED: usize = 4;
+
+/// The defaults are those of a recording whose processes are long gone.
+pub trait Inspector {
+    fn is_live(&self) -> bool {
+        false
+    }
+
+    /// The answer arrives later, as a record.
+    fn request(&mut self, _pid: Pid, _tid: Tid, _request: Request) {}
+
+    fn send_requests(&mut self) {}
+
+    fn has_open_requests(&self) -> bool {
+        false
+    }
+
+    /// For a thread whose creation was not seen.
+    fn identify(&mut self, _tid: Tid) -> Option<Identity> {
+        None
+    }
+
+    /// The executable mappings. None are listed for a process that has ended.
+    fn mappings(&mut self, _pid: Pid, _tid: Tid) -> Result<Vec<MappedFile>, TimedOut> {
+        Ok(Vec::new())
+    }
+
+    /// Brings `map` up to `time`. `born` is when the process last began a program, if known.
+    fn refresh_jit_map(
+        &mut self,
+        _pid: Pid,
+        _born: &mut Option<Nanos>,
+        _map: &mut Option<Box<JitMap>>,
+        _time: Nanos,
+    ) {
+    }
+}
+
+/// Asks `/proc`, through other threads. What cannot come later is awaited for a second at most.
+pub struct ProcInspector {
+    prober: Prober,
+    reader: TimedReader,
+}
+
+impl ProcInspector {
+    pub fn new(prober: Prober) -> Self {
+        Self { prober, reader: TimedReader::default() }
+    }
+}
+
+impl Inspector for ProcInspector {
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    fn request(&mut self, pid: Pid, tid: Tid, request: Request) {
+        self.prober.request(pid, tid, request);
+    }
+
+    fn send_requests(&mut self) {
+        self.prober.send_requests();
+    }
+
+    fn has_open_requests(&self) -> bool {
+        self.prober.has_open_requests()
+    }
+
+    fn identify(&mut self, tid: Tid) -> Option<Identity> {
+        self.reader.run(Lock::Brief, move || proc::identify(tid)).ok()?
+    }
+
+    fn mappings(&mut self, pid: Pid, tid: Tid) -> Result<Vec<MappedFile>, TimedOut> {
+        self.reader.run(Lock::Mmap(pid), move || {
+            // A thread that has ended shows none, although its process lives.
+            let others = std::iter::once(pid).flat_map(proc::threads).take(MAX_THREADS_TRIED);
+            let mut lists = std::iter::once(tid).chain(others).map(proc::executable_mappings);
+            lists.find(|files| !files.is_empty()).unwrap_or_default()
+        })
+    }
+
+    fn refresh_jit_map(
+        &mut self,
+        pid: Pid,
+        born: &mut Option<Nanos>,
+        map: &mut Option<Box<JitMap>>,
+        time: Nanos,
+    ) {
+        let born = *born.get_or_insert_with(|| {
+            let start = self.reader.run(Lock::Exec(pid), move || proc::start_time(pid));
+            start.ok().flatten().unwrap_or_default()
+        });
+        map.get_or_insert_default().refresh(pid, born, time);
+    }
+}
