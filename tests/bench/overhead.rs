@@ -71,11 +71,13 @@ pub fn redis(lab: &Lab) {
     print_losses(lab, load.server.pid(), || load.progress());
 }
 
-/// The recorder's own CPU time, its memory, and the size of its trace, under `pgbench`.
+/// The recorder's own CPU time, its memory, and the size of its trace, under `pgbench`. The time
+/// is taken once it has learned the sites.
 pub fn footprint(lab: &Lab) {
     let load = Pgbench::start(lab, "");
     for tracer in CAPTURES {
         let recorder = attach(lab, tracer, load.postmaster);
+        sleep(2 * STEADY_RUN);
         let run_time = |stat: &str| stat.split(' ').next().unwrap().parse().unwrap();
         let cpu_ns = || sum_over_threads(recorder.pid(), "schedstat", run_time);
         let before = cpu_ns();

@@ -123,14 +123,18 @@ impl Waits {
     }
 
     /// Whether the wait has a stack of its own, and how much of it gets the true one. One without
-    /// is given its site's stacks, in the shares of their time; without those, it counts as wrong.
+    /// is given the stacks of its site's waits of the nearest length, as by `analyze`; without those, it counts as wrong.
     pub fn judge(&self, wait: &Wait, truth: &Names) -> (&'static str, f64) {
         if let Some(stack) = &wait.stack {
             return ("own", f64::from(stack.is(truth)));
         }
         let donors = wait.site.and_then(|site| self.by_site.get(&site)).into_iter().flatten();
         let (mut right, mut all) = (0.0, f64::MIN_POSITIVE);
-        for donor in donors.map(|&at| &self.waits[at]) {
+        let donors = donors.map(|&at| &self.waits[at]);
+        let distance =
+            |donor: &Wait| (donor.blocked_ns | 1).ilog2().abs_diff((wait.blocked_ns | 1).ilog2());
+        let nearest = donors.clone().map(distance).min();
+        for donor in donors.filter(|donor| Some(distance(donor)) == nearest) {
             all += donor.blocked_ns as f64;
             right += donor.blocked_ns as f64 * f64::from(donor.stack.as_ref().unwrap().is(truth));
         }

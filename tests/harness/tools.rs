@@ -4,6 +4,7 @@
 pub fn probe(tool: &str) -> &'static str {
     match tool {
         "addr2line" => "addr2line --version",
+        "bpftool" => "bpftool version",
         "chromium" => "chromium --version",
         "debuginfod" => "debuginfod --help",
         "dotnet" => "dotnet --list-sdks | grep '^10\\.'",

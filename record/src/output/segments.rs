@@ -10,7 +10,7 @@ use crate::{Error, Options};
 const FLUSH_INTERVAL: Nanos = Nanos::from_millis(500);
 /// A segment bounds the dictionaries in memory, and what one damaged byte can cost.
 const SEGMENT_TIME: Nanos = Nanos::from_millis(30_000);
-const SEGMENT_EVENTS: u64 = 4 << 20;
+const SEGMENT_EVENTS: u64 = 1 << 20;
 const SEGMENT_DEFINITION_BYTES: usize = 4 << 20;
 /// The flight recorder forgets whole segments, so its span has several.
 const SEGMENTS_PER_FLIGHT: u64 = 8;

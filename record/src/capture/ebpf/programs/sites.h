@@ -10,7 +10,9 @@
 #define CHECK_SHARE 200
 #define MIXED_SHARE 20
 #define SHARE_BURST_NS (2500 * MS)
-#define MAX_DEBT_NS (16000 * MS)
+#define MAX_DEBT_NS (120000 * MS)
+// A site goes unchecked for at most this long for each stack that it has shown.
+#define TRUST_NS (1000 * MS)
 #define MAX_PERIOD (1 << 20)
 // The shares of a mixed site's stacks need samples in step with its waits.
 #define MAX_MIXED_PERIOD 64
@@ -124,6 +126,8 @@ INLINE int may_sample(u64 *budget, u64 now) {
 // over is random, because a fixed one falls into step with a loop in the target.
 INLINE void schedule_next_sample(struct site *site, u64 now, u64 debt) {
     u64 pause = debt > SHARE_BURST_NS ? (debt - SHARE_BURST_NS) / 4 : 0;
+    site->samples++;
+    if (pause > site->samples * TRUST_NS) pause = site->samples * TRUST_NS;
     u64 period = site->waits * pause / (now - site->sampled_at + 1);
     if (period > 8ULL * site->waits) period = 8ULL * site->waits;
     u64 max_period = site->is_mixed ? MAX_MIXED_PERIOD : MAX_PERIOD;
@@ -132,7 +136,6 @@ INLINE void schedule_next_sample(struct site *site, u64 now, u64 debt) {
     site->deadline = now + 4 * pause;
     site->sampled_at = now;
     site->waits = 0;
-    site->samples += site->samples < FIRST_SAMPLES;
 }
 
 // Returns how many waits of its site a stack of this one would stand for, or 0 to take none.
