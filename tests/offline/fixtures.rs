@@ -86,6 +86,11 @@ expect! {
         threads: "threads",
         info: "info --format json",
     }
+    sites "sites" {
+        top_functions: "top --by function --focus ^(usual|odd_one_out)$ -U -n 12",
+        top_objects: "top --by object",
+        info: "info --format json",
+    }
     running "running" {
         folded_wall: "folded --weight wall -U",
         top_on_cpu: "top --weight on-cpu --by function -n 8",

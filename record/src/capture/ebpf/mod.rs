@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use aya::maps::{HashMap, Map, MapData};
 use aya::programs::{BtfTracePoint, Program};
-use aya::{Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
+use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use offtrace_format::{Cpu, Tid};
 use rustix::thread::CapabilitySet;
 
@@ -64,7 +64,6 @@ impl Programs {
         let settings = settings::choose(&btf, options, selection, ring_slots)?;
         let cpu_count = cpus.iter().map(|cpu| cpu.0 + 1).max().unwrap_or(1);
         let mut object = EbpfLoader::new()
-            .verifier_log_level(VerifierLogLevel::DISABLE)
             .override_global("settings", &settings, true)
             .map_max_entries("cpus", cpu_count)
             .map_max_entries("events", cpu_count.saturating_mul(ring_slots))
@@ -197,7 +196,11 @@ impl Programs {
 }
 
 fn attach(program: &mut BtfTracePoint, name: &str, btf: &Btf) -> Result<(), LoadError> {
-    program.load(name, btf).and_then(|()| program.attach()).map(drop).map_err(LoadError::refused)
+    program
+        .load(name, btf)
+        .and_then(|()| program.attach())
+        .map(drop)
+        .map_err(|error| LoadError::of_program(name, error))
 }
 
 fn map_array<T: Element>(object: &Ebpf, name: &str) -> Result<MappedArray<T>, LoadError> {

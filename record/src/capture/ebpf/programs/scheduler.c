@@ -107,16 +107,17 @@ INLINE u32 preempt_count(struct task_struct *current) {
         u64 offset = bpf_core_field_offset(struct thread_info___arm64, preempt_count);
         return read_word((u64)current + offset);
     }
-    struct rq *run_queue = ((struct task_struct___x86 *)current)->se.cfs_rq->rq;
+    struct cfs_rq___x86 *queue = ((struct task_struct___x86 *)current)->se.cfs_rq;
+    struct rq *run_queue = BPF_CORE_READ(queue, rq);
     return read_word((u64)run_queue + settings.preempt_count_offset);
 }
 
 // The recorder sleeps until a timer wakes it. That shows its namespace, and a hard interrupt's
 // bits.
 INLINE void calibrate(struct shared *state, struct task_struct *task, struct task_struct *current) {
-    struct pid *pid = task->thread_pid;
-    if (!pid || (!settings.pid_namespace && pid->level)) return;
-    u32 level = pid->level;
+    struct pid *pid = BPF_CORE_READ(task, thread_pid);
+    u32 level = BPF_CORE_READ(pid, level);
+    if (!pid || !level != !settings.pid_namespace) return;
     struct upid *upid = upid_at(pid, level);
     struct pid_namespace *pid_ns = BPF_CORE_READ(upid, ns);
     if (BPF_CORE_READ(upid, nr) != (s32)state->calibrating_tid) return;

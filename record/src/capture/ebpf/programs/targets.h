@@ -10,21 +10,23 @@ struct ids {
     u32 pid, tid;
 };
 
+// `pid` must have been read by a helper: older verifiers allow no such sum with a typed pointer.
 INLINE struct upid *upid_at(struct pid *pid, u32 level) {
     u64 first = (u64)pid + bpf_core_field_offset(struct pid, numbers);
     return (struct upid *)(first + level * bpf_core_type_size(struct upid));
 }
 
-INLINE u32 local_number(struct shared *state, struct pid *pid) {
-    if (!pid || pid->level < state->namespace_level) return 0;
+INLINE u32 local_number(struct shared *state, struct task_struct *task) {
+    struct pid *pid = BPF_CORE_READ(task, thread_pid);
+    if (!pid || BPF_CORE_READ(pid, level) < state->namespace_level) return 0;
     struct upid *upid = upid_at(pid, state->namespace_level);
     return (u64)BPF_CORE_READ(upid, ns) == state->pid_ns ? BPF_CORE_READ(upid, nr) : 0;
 }
 
 INLINE struct ids local_ids(struct shared *state, struct task_struct *task) {
     if (!settings.pid_namespace) return (struct ids){task->tgid, task->pid};
-    u32 tid = local_number(state, task->thread_pid);
-    return (struct ids){tid ? local_number(state, task->group_leader->thread_pid) : 0, tid};
+    u32 tid = local_number(state, task);
+    return (struct ids){tid ? local_number(state, task->group_leader) : 0, tid};
 }
 
 INLINE int is_marked(u32 id) {
