@@ -83,7 +83,7 @@ fn a_flood_of_switches_is_counted_and_keeps_its_stacks_and_wakeups() {
     assert_near(number(&lab.json("info --strict"), "switches"), run.truth("switches"), 1.0);
     let wakers = lab.json("top --by waker --comm ^pong$ --state S --focus ^echo$");
     assert_near(number(row(&wakers, "waker", "ping"), "count"), run.truth("pong_sleeps"), 2.0);
-    assert!(lab.folded("--no-estimate").time("main;stall") >= 200 * MS);
+    assert_near(lab.folded("--no-estimate").time("main;stall"), run.truth("stall"), 10.0);
 }
 
 #[test]
