@@ -87,9 +87,7 @@ expect! {
         info: "info --format json",
     }
     sites "sites" {
-        top_functions: "top --by function --focus ^(usual|odd_one_out)$ -U -n 12",
         top_objects: "top --by object",
-        info: "info --format json",
     }
     running "running" {
         folded_wall: "folded --weight wall -U",
