@@ -8,6 +8,7 @@ use offtrace_format::{Module, ModuleKind, Text, Tid};
 
 use super::elf::Elf;
 use super::extra_symbols;
+use super::open::Identity;
 use super::symbol_table::SymbolTable;
 use super::unwind_table::{Cursor, Rule, Step, UnwindTable};
 use crate::raw::{MappedFile, Stamp};
@@ -49,6 +50,10 @@ impl Binary {
             extra_symbols,
             unwind_table,
         }
+    }
+
+    pub fn identity(&self) -> Option<Identity> {
+        self.elf.as_ref().map(|elf| elf.identity)
     }
 
     pub fn close(&mut self, mapped: &MappedFile, by: &Stamp) {

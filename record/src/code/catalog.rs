@@ -92,7 +92,12 @@ impl Catalog {
         }
         self.close_unmapped();
         self.next_id += 1;
-        let mut binary = Binary::new(BinaryId(self.next_id), kind, key.0.clone(), open(), by.tid);
+        let new = |file| Binary::new(BinaryId(self.next_id), kind, key.0.clone(), file, by.tid);
+        let mut binary = new(open());
+        // It was overwritten between being found and being read.
+        if identity.is_some_and(|found| binary.identity().is_some_and(|read| read != found)) {
+            binary = new(None);
+        }
         let share_of_descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4;
         if identity.is_some() && self.binaries.len() as u64 >= share_of_descriptors {
             binary.close(mapped, by);

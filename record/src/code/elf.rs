@@ -27,7 +27,7 @@ const ENTRY_STUB_BYTES: u64 = 96;
 
 pub struct Elf {
     source: Source,
-    identity: Identity,
+    pub identity: Identity,
     pub build_id: Vec<u8>,
     is_64_bit: bool,
     entry: u64,

@@ -19,8 +19,6 @@ const MAX_NAME_BYTES_IN_ALL: usize = 64 << 20;
 const BLOCK_BYTES: usize = 256 << 10;
 /// A line that was replaced is kept this long, for the samples that are still on their way.
 const GRACE: Nanos = Nanos::from_millis(5000);
-/// The kernel stamps files with a clock that ticks this coarsely.
-const STAMP_LAG: Nanos = Nanos::from_millis(20);
 
 #[derive(Debug)]
 pub struct Entry {
@@ -115,7 +113,8 @@ impl JitMap {
         let name = format!("tmp/perf-{}.map", status.map_or(pid, |status| status.own_pid));
         let handle = open_in_root(&root, name.as_ref())?;
         let found = handle.metadata().ok()?;
-        if clock::instant_at(&found, MetadataExt::mtime, MetadataExt::mtime_nsec) + STAMP_LAG < born
+        if clock::instant_at(&found, MetadataExt::mtime, MetadataExt::mtime_nsec) + clock::STAMP_LAG
+            < born
         {
             return None;
         }

@@ -6,6 +6,9 @@ use std::sync::LazyLock;
 use offtrace_format::Nanos;
 use rustix::time::{ClockId, clock_gettime};
 
+/// The kernel stamps files with a clock that ticks this coarsely.
+pub const STAMP_LAG: Nanos = Nanos::from_millis(20);
+
 /// A time namespace shifts what a process reads, but not the stamps of perf records.
 static NAMESPACE_OFFSET_NS: LazyLock<i64> = LazyLock::new(|| {
     let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
@@ -33,16 +36,15 @@ pub fn unix_time_at(instant: Nanos) -> Nanos {
     wall + instant - now()
 }
 
-/// When the wall clock showed one of a file's times.
+/// When the wall clock showed one of a file's times, or later if this thread is preempted.
 pub fn instant_at(
     file: &Metadata,
     seconds: fn(&Metadata) -> i64,
     nanos: fn(&Metadata) -> i64,
 ) -> Nanos {
     let unix_ns = seconds(file).saturating_mul(1_000_000_000).saturating_add(nanos(file));
-    let before = now();
-    Nanos(unix_ns.max(0).unsigned_abs()) + before
-        - Nanos(read_ns(ClockId::Realtime).max(0).unsigned_abs())
+    let wall = Nanos(read_ns(ClockId::Realtime).max(0).unsigned_abs());
+    Nanos(unix_ns.max(0).unsigned_abs()) + now() - wall
 }
 
 /// The instant of a time since boot, or an earlier one if the host has been suspended since.
