@@ -48,10 +48,13 @@ pub fn summary(query: &Query) -> Paged {
         require_match(analysis, profile.waits().next().is_some() || !query.filter.selects_waits())?;
         let vocabulary = Vocabulary::new(analysis);
         let outline = Summary::outline(analysis, &vocabulary, &profile);
+        let quality = Quality::of(analysis, &profile);
+        // With many threads it is as large as the segments that are loaded next.
+        drop(profile);
         let chains = ChainsReducer::new(analysis, &vocabulary, None, &outline.watched());
         let (followed, extremes) = analysis.reduce(&(&chains, &ExtremesReducer::new(analysis)))?;
         let summary = outline.complete(chains.watched(&followed), extremes);
-        let outcome = outcome(analysis, &Quality::of(analysis, &profile), None);
+        let outcome = outcome(analysis, &quality, None);
         Ok((views::summary::page(analysis, &vocabulary, &summary, &outcome.warnings), outcome))
     })
 }
