@@ -8,12 +8,19 @@ use super::tasks::Tasks;
 use crate::probe::Inspector;
 use crate::raw::{ShortComm, Stamp};
 
-/// How long a name from `/proc` is trusted. An outsider's renaming and exit need not be seen.
-const NAME_LIFE: Nanos = Nanos::from_millis(1000);
+/// An outsider's renaming and exit need not be seen, and a new thread soon renames itself. So a
+/// name from `/proc` is trusted for as long as it has held, up to this.
+const MAX_NAME_LIFE: Nanos = Nanos::from_millis(1000);
 
-/// The name that each was last given, and when.
+struct Name {
+    text: Text,
+    since: Nanos,
+    last_read: Nanos,
+}
+
+/// The name that each was last given.
 #[derive(Default)]
-pub struct Outsiders(FxHashMap<Tid, (Text, Nanos)>);
+pub struct Outsiders(FxHashMap<Tid, Name>);
 
 impl Outsiders {
     /// Makes sure that the trace has a name for the stamp's thread. `told` came with the record.
@@ -26,20 +33,29 @@ impl Outsiders {
         inspector: &mut dyn Inspector,
         output: &mut Output,
     ) {
-        let holds = |(name, since): &(Text, Nanos)| match &told {
-            Some(told) => name.as_bytes() == told.as_bytes(),
-            None => stamp.time < *since + NAME_LIFE,
+        let holds = |name: &Name| match &told {
+            Some(told) => name.text.as_bytes() == told.as_bytes(),
+            None if name.text.as_bytes().is_empty() => stamp.time < name.last_read + MAX_NAME_LIFE,
+            None => stamp.time < name.last_read + (name.last_read - name.since).min(MAX_NAME_LIFE),
         };
         if tasks.is_named(stamp.tid) || self.0.get(&stamp.tid).is_some_and(holds) {
             return;
         }
-        let name = match told {
-            Some(told) => Text::new(told.as_bytes()),
-            None => inspector.identify(stamp.tid).unwrap_or_default().comm,
+        let text = match told {
+            Some(told) => Some(Text::new(told.as_bytes())),
+            None => inspector.identify(stamp.tid).map(|identity| identity.comm),
         };
-        let before = self.0.insert(stamp.tid, (name.clone(), stamp.time));
-        if before.is_none_or(|(before, _)| before != name) {
-            output.emit(stamp, EventKind::Outsider(name));
+        // The join runs behind the clock, so the thread may have ended by now.
+        let is_recent = |name: &Name| stamp.time < name.last_read + MAX_NAME_LIFE;
+        if text.is_none() && self.0.get(&stamp.tid).is_some_and(is_recent) {
+            return;
         }
+        let text = text.unwrap_or_default();
+        let known = self.0.get(&stamp.tid).filter(|known| known.text == text);
+        let since = known.map_or(stamp.time, |known| known.since);
+        if known.is_none() {
+            output.emit(stamp, EventKind::Outsider(text.clone()));
+        }
+        self.0.insert(stamp.tid, Name { text, since, last_read: stamp.time });
     }
 }

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::path::Path;
 
 use offtrace_format::{
-    Cpu, Event, EventKind, Fork, Header, Item, LastSeen, Loss, Nanos, Pid, Reader, Ring, SwitchOut,
-    Tid,
+    Cpu, Event, EventKind, Fork, Header, Item, LastSeen, Loss, Nanos, Origin, Pid, Probe, Reader,
+    Ring, Sample, State, SwitchOut, Tid,
 };
 
 use super::{Break, Segments, Store, ThreadStates};
@@ -48,6 +48,33 @@ fn a_recording_opens_with_the_waits_that_began_before_it() {
         (2, Nanos(10), LastSeen::SwitchIn(Cpu(1))),
     ];
     assert_eq!(last_seen(&mut threads), expected);
+}
+
+#[test]
+fn a_new_thread_that_is_found_asleep_is_not_waiting_for_its_first_turn() {
+    for (state, last) in [(State::SLEEPING, LastSeen::Nothing), (State::RUNNABLE, LastSeen::Forked)]
+    {
+        let mut threads = ThreadStates::default();
+        let fork = Fork { pid: Pid(1), parent_pid: Pid(0), parent_tid: Tid(0), comm: "t".into() };
+        threads.observe(&event(1, 0, 1, EventKind::Fork(fork.into())));
+        let sample = Sample {
+            origin: Origin::PROC,
+            period: 1,
+            state,
+            raw_state: 0,
+            priority: 0,
+            next: None,
+            stack: None,
+            object: None,
+        };
+        threads.observe(&event(
+            3,
+            0,
+            1,
+            EventKind::Probe(Probe { since: Nanos(2), sample }.into()),
+        ));
+        assert_eq!(last_seen(&mut threads), [(1, Nanos(1), last)]);
+    }
 }
 
 #[test]

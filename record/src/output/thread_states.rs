@@ -2,7 +2,7 @@
 
 use offtrace_format::{
     Cpu, Event, EventKind, LastSeen, Loss, Nanos, Object, Pid, Present, Ring, Sample, StackId,
-    Text, Tid,
+    State, Text, Tid,
 };
 use rustc_hash::FxHashMap;
 
@@ -40,7 +40,13 @@ impl ThreadStates {
                 }
             }),
             EventKind::Probe(probe) if probe.since >= self.any_lost_until => {
-                self.update(tid, |thread| thread.probe = Some(probe.sample));
+                self.update(tid, |thread| {
+                    // While attaching, a fork can be seen before switches are.
+                    if thread.last == LastSeen::Forked && probe.sample.state != State::RUNNABLE {
+                        thread.last = LastSeen::Nothing;
+                    }
+                    thread.probe = Some(probe.sample);
+                });
             }
             EventKind::Present(present) => {
                 let process = Process { parent: present.parent, ..Process::default() };
