@@ -53,14 +53,18 @@ impl Located {
         };
         // This reaches a deleted file too, but only while the process lives.
         let link = format!("/proc/{}/map_files/{:x}-{:x}", by.tid, mapped.start, mapped.end);
-        let through_link = || open(&link, HANDLE, Mode::empty()).ok().map(File::from);
-        // If the process ended before the identity was taken, that may be a successor's.
-        through_link().and_then(check).filter(|_| through_link().is_some()).or_else(|| {
+        // Asked after an identity was taken, this shows that it is no successor's. Unlike following
+        // the link, it needs no capability.
+        let is_still_mapped = || std::fs::symlink_metadata(&link).is_ok();
+        let linked = open(&link, HANDLE, Mode::empty()).ok().map(File::from).and_then(check);
+        linked.filter(|_| is_still_mapped()).or_else(|| {
             let path = Path::new(OsStr::from_bytes(mapped.path.as_bytes().strip_prefix(b"/")?));
             let roots = [format!("/proc/{}/root", by.tid), "/".to_owned()];
             // A successor can get the inode number of a deleted file, or overwrite it in place.
             let candidates = roots.iter().filter_map(|root| check(open_in_root(root, path)?));
-            let is_older = |changed| changed + clock::STAMP_LAG <= by.time;
+            let is_older = |changed| {
+                changed + clock::STAMP_LAG <= by.time || changed <= by.time && is_still_mapped()
+            };
             candidates.into_iter().find(|located| located.changed_at().is_some_and(is_older))
         })
     }
