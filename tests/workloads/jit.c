@@ -26,6 +26,8 @@ int main(int argc, char **argv) {
     dprintf(map, "%lx 40 first tenant\n", (long)page);
     run(short_nap);
     dprintf(map, "0x%lx 0x40 second tenant(int, long)\r\n%lx 40 half-written", (long)page, (long)page);
+    // A file's time is too coarse to tell which name a wait has right after the write.
+    sleep_for(30 * MS);
     run(long_nap);
     sleep_for(50 * MS);
 }

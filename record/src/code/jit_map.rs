@@ -77,12 +77,12 @@ impl JitMap {
         }
         let Some(file) = self.file.take() else { return };
         if let Ok(found) = file.metadata() {
-            // The last write dates every line, if it was long enough ago to be sure of.
+            // The last write dates every line. Its stamp can be early, but never late.
             let modified = clock::instant_at(&found, MetadataExt::mtime, MetadataExt::mtime_nsec);
             let written = if is_first {
                 (Nanos::ZERO, Nanos::ZERO)
             } else {
-                (before, modified.clamp(before, now))
+                (before, (modified + clock::STAMP_LAG).clamp(before, now))
             };
             self.is_refused |= found.len() > MAX_FILE_BYTES;
             self.read_new_lines(&file, found.len().min(MAX_FILE_BYTES), written);
