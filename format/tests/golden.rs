@@ -94,3 +94,46 @@ fn sites_are_an_optional_column_with_an_entry_for_each_sampled_switch() {
     };
     assert_eq!(chunk.sites, [(4, SiteId(300))]);
 }
+
+#[test]
+fn causes_are_kinds_and_numbers_that_the_first_release_passes_over() {
+    let (time, tid, text) = (Nanos(5), Tid(6), Text::from("t"));
+    let timeout = Wakeup { waker: Waker::Timer, stack: None };
+    let socket = Socket {
+        inode: 7,
+        protocol: text.clone(),
+        local: text.clone(),
+        remote: text.clone(),
+        is_server: true,
+        peer: Some((Pid(6), text.clone())),
+    };
+    let kinds = [
+        EventKind::Wakeup(timeout),
+        EventKind::Holder(Holder { tid, is_process: false }.into()),
+        EventKind::LockName(LockName { address: 8, symbol: text.clone(), offset: 9 }.into()),
+        EventKind::Socket(socket.into()),
+        EventKind::Ready(7),
+        EventKind::Throttled(
+            Throttled { since: time, cgroup: text, quota: time, period: time }.into(),
+        ),
+        EventKind::Rival(Rival { since: time, tid }.into()),
+    ];
+    let events = kinds.map(|kind| Event { time: Nanos(400), cpu: Cpu(1), tid: Tid(2), kind });
+    let mut writer = Writer::new(Vec::new(), &common::header(3, 100)).unwrap();
+    events.iter().for_each(|event| writer.event(event).unwrap());
+    writer.close(Nanos(5000)).unwrap();
+
+    let plain = hex(&zstd::decode_all(&writer.sink()[50..]).unwrap());
+    let columns = [
+        "0180 07000000 05 2b 2c 2d 2e 2f 30",
+        "0e80 02000000 0201",
+        "1180 20000000 020600 0408017409 0c07017401740174010106 0174 0107 050501740505 020506",
+    ];
+    for column in columns {
+        assert!(plain.contains(&column.replace(' ', "")), "{column} in {plain}");
+    }
+    assert_eq!(common::read_all(writer.sink()).unwrap().0, events);
+
+    let config = bincode::config::standard();
+    assert_eq!(bincode::encode_to_vec(timeout, config).unwrap(), [2, 0]);
+}

@@ -266,7 +266,7 @@ impl Dispatcher {
     fn wake(&mut self, time: Nanos, wakeup: &Wakeup) -> Wake {
         let by = match wakeup.waker {
             Waker::Thread(tid) => self.threads.actor(tid, &mut self.out),
-            Waker::HardInterrupt => Actor::HardInterrupt,
+            Waker::HardInterrupt | Waker::Timer => Actor::HardInterrupt,
             Waker::SoftInterrupt => Actor::SoftInterrupt,
             _ => Actor::Invisible,
         };

@@ -136,6 +136,12 @@ impl Columns<'_> {
             kind::DESCRIPTOR => EventKind::Descriptor(payload::decode(bytes)?),
             kind::OUTSIDER => EventKind::Outsider(payload::decode(bytes)?),
             kind::COUNTER => EventKind::Counter(payload::decode(bytes)?),
+            kind::HOLDER => EventKind::Holder(payload::decode(bytes)?),
+            kind::LOCK_NAME => EventKind::LockName(payload::decode(bytes)?),
+            kind::SOCKET => EventKind::Socket(payload::decode(bytes)?),
+            kind::READY => EventKind::Ready(payload::decode(bytes)?),
+            kind::THROTTLED => EventKind::Throttled(payload::decode(bytes)?),
+            kind::RIVAL => EventKind::Rival(payload::decode(bytes)?),
             _ => return Ok(None),
         }))
     }
@@ -162,6 +168,7 @@ impl Columns<'_> {
     fn wakeup(&mut self) -> Wakeup {
         let waker = match (self.number(Column::Waker), self.small(Column::Waker)) {
             (waker::THREAD, tid) => Waker::Thread(Tid(tid)),
+            (waker::HARD_INTERRUPT, waker::TIMER) => Waker::Timer,
             (waker::HARD_INTERRUPT, _) => Waker::HardInterrupt,
             (waker::SOFT_INTERRUPT, _) => Waker::SoftInterrupt,
             (other, _) => {

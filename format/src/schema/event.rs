@@ -2,8 +2,11 @@
 
 use std::fmt;
 
+use bincode::enc::Encoder;
+use bincode::error::EncodeError;
 use bincode::{Decode, Encode};
 
+use super::causes::{Holder, LockName, Rival, Socket, Throttled};
 use super::{Cpu, Nanos, Pid, StackId, Text, Tid};
 
 /// One thing that happened. A segment's events are in time order.
@@ -55,6 +58,19 @@ pub enum EventKind {
     Outsider(Text),
     /// One of the thread's counters was read.
     Counter(Box<Counter>),
+    /// Another thread holds the lock that the thread is blocked on.
+    Holder(Box<Holder>),
+    /// One of the process's futexes lies in a data symbol.
+    LockName(Box<LockName>),
+    /// One of the process's sockets has these ends.
+    Socket(Box<Socket>),
+    /// The thread's last wake-up, out of `epoll`, `poll` or `select`, came from the socket with
+    /// this inode.
+    Ready(u64),
+    /// A CPU quota has kept the runnable thread off the event's CPU until now.
+    Throttled(Box<Throttled>),
+    /// A thread that is not recorded has kept the runnable thread off the event's CPU until now.
+    Rival(Box<Rival>),
 }
 
 /// A scheduler state, as the letter that `ps` shows.
@@ -136,10 +152,10 @@ pub struct SwitchOut {
 }
 
 /// Who woke a thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Decode)]
 #[non_exhaustive]
 pub enum Waker {
-    /// A thread, recorded or not.
+    /// A thread, recorded or not. That includes the sender of a packet over loopback.
     Thread(Tid),
     /// A thread outside the recorder's PID namespace.
     Invisible,
@@ -147,6 +163,20 @@ pub enum Waker {
     HardInterrupt,
     /// A soft interrupt.
     SoftInterrupt,
+    /// The thread's own timeout. In a [`Present`] it is stored as a hardware interrupt.
+    Timer,
+}
+
+/// Released readers refuse a payload with a variant that they do not know.
+impl Encode for Waker {
+    fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
+        match *self {
+            Self::Thread(tid) => (0_u32, tid).encode(encoder),
+            Self::Invisible => 1_u32.encode(encoder),
+            Self::HardInterrupt | Self::Timer => 2_u32.encode(encoder),
+            Self::SoftInterrupt => 3_u32.encode(encoder),
+        }
+    }
 }
 
 /// See [`EventKind::Wakeup`]. The event's CPU is the waker's.

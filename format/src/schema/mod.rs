@@ -2,6 +2,7 @@
 //!
 //! A released struct never gains a field: a new fact gets a new record, column or event kind.
 
+mod causes;
 mod dictionary;
 mod event;
 mod header;
@@ -9,6 +10,7 @@ mod ids;
 mod text;
 mod time;
 
+pub use causes::{Holder, LockName, Rival, Socket, Throttled};
 pub use dictionary::{CodeRange, Dictionary, Frame, Module, ModuleKind, Stack, Symbol};
 pub use event::*;
 pub use header::{Anomaly, Header, RecordingId};

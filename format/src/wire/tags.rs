@@ -89,6 +89,12 @@ pub mod kind {
     pub const DESCRIPTOR: u8 = 40;
     pub const OUTSIDER: u8 = 41;
     pub const COUNTER: u8 = 42;
+    pub const HOLDER: u8 = 43;
+    pub const LOCK_NAME: u8 = 44;
+    pub const SOCKET: u8 = 45;
+    pub const READY: u8 = 46;
+    pub const THROTTLED: u8 = 47;
+    pub const RIVAL: u8 = 48;
 }
 
 /// The first number of an entry in the `Object` column.
@@ -104,4 +110,7 @@ pub mod waker {
     pub const INVISIBLE: u64 = 1;
     pub const HARD_INTERRUPT: u64 = 2;
     pub const SOFT_INTERRUPT: u64 = 3;
+
+    /// The second number, after `HARD_INTERRUPT`. Released readers ignore it.
+    pub const TIMER: u32 = 1;
 }

@@ -96,6 +96,12 @@ impl Columns {
             EventKind::Descriptor(details) => self.details(kind::DESCRIPTOR, details)?,
             EventKind::Outsider(details) => self.details(kind::OUTSIDER, details)?,
             EventKind::Counter(details) => self.details(kind::COUNTER, details)?,
+            EventKind::Holder(details) => self.details(kind::HOLDER, details)?,
+            EventKind::LockName(details) => self.details(kind::LOCK_NAME, details)?,
+            EventKind::Socket(details) => self.details(kind::SOCKET, details)?,
+            EventKind::Ready(details) => self.details(kind::READY, details)?,
+            EventKind::Throttled(details) => self.details(kind::THROTTLED, details)?,
+            EventKind::Rival(details) => self.details(kind::RIVAL, details)?,
         })
     }
 
@@ -122,6 +128,7 @@ impl Columns {
             Waker::Invisible => (waker::INVISIBLE, 0),
             Waker::HardInterrupt => (waker::HARD_INTERRUPT, 0),
             Waker::SoftInterrupt => (waker::SOFT_INTERRUPT, 0),
+            Waker::Timer => (waker::HARD_INTERRUPT, waker::TIMER),
         };
         self.number(Column::Waker, kind);
         self.number(Column::Waker, tid);

@@ -53,6 +53,7 @@ impl Dump<'_> {
                     Waker::Thread(tid) => tid.to_string(),
                     Waker::HardInterrupt => "interrupt".into(),
                     Waker::SoftInterrupt => "soft-interrupt".into(),
+                    Waker::Timer => "timer".into(),
                     _ => "invisible".into(),
                 };
                 format!("wake-up by={by}{}", self.stack(wakeup.stack, false))
@@ -96,6 +97,35 @@ impl Dump<'_> {
                     "counter name={:?} value={} enabled={} running={}",
                     of.name, of.value, of.enabled, of.running
                 )
+            }
+            EventKind::Holder(of) => {
+                format!("holder {}={}", if of.is_process { "pid" } else { "tid" }, of.tid)
+            }
+            EventKind::LockName(of) => {
+                format!("lock-name futex={:#x} symbol={:?}+{}", of.address, of.symbol, of.offset)
+            }
+            EventKind::Socket(of) => {
+                let peer = of.peer.as_ref().map(|(pid, comm)| format!(" peer={pid} comm={comm:?}"));
+                format!(
+                    "socket inode={} protocol={:?} local={:?} remote={:?} server={}{}",
+                    of.inode,
+                    of.protocol,
+                    of.local,
+                    of.remote,
+                    of.is_server,
+                    peer.unwrap_or_default()
+                )
+            }
+            EventKind::Ready(inode) => format!("ready inode={inode}"),
+            EventKind::Throttled(of) => format!(
+                "throttled since={} cgroup={:?} quota={} period={}",
+                self.seconds(of.since),
+                of.cgroup,
+                of.quota,
+                of.period
+            ),
+            EventKind::Rival(of) => {
+                format!("rival since={} tid={}", self.seconds(of.since), of.tid)
             }
             _ => "unknown".into(),
         }

@@ -34,6 +34,9 @@ built_in! {
     11 CPU "cpu",
     12 IDLE "idle",
     13 OTHER "other",
+    14 THROTTLED "throttled",
+    15 GIL "gil",
+    16 GC "gc",
 }
 
 /// The names of all reasons, by their positions.
