@@ -1,14 +1,14 @@
 //! Tries the rules on each stack.
 
 use std::cell::{OnceCell, RefCell};
-use std::sync::LazyLock;
 
 use offtrace_format::State;
-use regex::bytes::{Regex, RegexBuilder};
 use rustc_hash::FxHashMap;
 
+use super::patterns::{kernel_text, user_text};
 use super::reasons::{Interrupt, ReasonIx, Reasons};
-use super::rules::{INTERRUPTS, NAMELESS, RULES};
+use super::refinements::refine;
+use super::rules::{INTERRUPTS, RULES};
 use crate::base::error::Error;
 use crate::base::ids::{List, LocationIx, StackIx};
 use crate::query::pattern::Matcher;
@@ -19,6 +19,8 @@ use crate::stacks::symbolize::symbolizer::Stacks;
 #[derive(Clone, Copy, Debug)]
 pub struct Verdict {
     pub reason: ReasonIx,
+    /// What `reason` refines, or else the same.
+    pub broad_reason: ReasonIx,
     /// The user function that decided it, counted from the root with inlined ones.
     pub clue: Option<usize>,
 }
@@ -30,8 +32,6 @@ pub struct Classifier<'a> {
     pub stacks: Stacks<'a>,
     pub reasons: Reasons,
     own_rules: Vec<(ReasonIx, Matcher)>,
-    /// Each is compiled when a stack first gets as far as it.
-    patterns: Vec<[OnceCell<Option<Regex>>; 2]>,
     verdicts: RefCell<List<StackIx, Option<Verdict>>>,
     /// Kernel stacks are few, and many user stacks share each.
     kernel_matches: RefCell<FxHashMap<Box<[LocationIx]>, KernelMatches>>,
@@ -53,7 +53,6 @@ impl<'a> Classifier<'a> {
             stacks,
             own_rules: rules.iter().map(resolve).collect::<Result<_, Error>>()?,
             reasons,
-            patterns: RULES.iter().map(|_| Default::default()).collect(),
             verdicts: RefCell::default(),
             kernel_matches: RefCell::default(),
         })
@@ -66,23 +65,20 @@ impl<'a> Classifier<'a> {
     /// The reason for blocked time.
     #[inline]
     pub fn reason(&self, stack: Option<StackIx>, state: State) -> ReasonIx {
-        let by_stack = stack.map_or(ReasonIx::OTHER, |stack| self.verdict(stack).reason);
-        match state {
-            State(b'T' | b't') => ReasonIx::STOPPED,
-            // Parked, or asleep without adding to the load, as kernel threads are between jobs.
-            State(b'P' | b'I') if by_stack == ReasonIx::OTHER => ReasonIx::IDLE,
-            _ => by_stack,
-        }
+        in_state(stack.map_or(ReasonIx::OTHER, |stack| self.verdict(stack).reason), state)
+    }
+
+    /// The same, but `lock` or `condition` in place of a reason that refines them.
+    #[inline]
+    pub fn broad_reason(&self, stack: Option<StackIx>, state: State) -> ReasonIx {
+        in_state(stack.map_or(ReasonIx::OTHER, |stack| self.verdict(stack).broad_reason), state)
     }
 
     /// What an interrupt was for, if its stack tells.
     pub fn interrupt(&self, stack: StackIx) -> Option<Interrupt> {
-        static PATTERNS: LazyLock<Vec<Option<Regex>>> =
-            LazyLock::new(|| INTERRUPTS.iter().map(|(_, names)| compile(names)).collect());
         let frames = Some(self.stacks.interrupt_part(stack)).filter(|frames| !frames.is_empty())?;
         let text = kernel_text(&self.stacks, frames);
-        let matches = |regex: &Option<Regex>| regex.as_ref().is_some_and(|it| it.is_match(&text));
-        Some(INTERRUPTS[PATTERNS.iter().position(matches)?].0)
+        INTERRUPTS.iter().find(|(_, names)| names.is_match(&text)).map(|(kind, _)| *kind)
     }
 
     #[inline]
@@ -99,50 +95,33 @@ impl<'a> Classifier<'a> {
         for (reason, matcher) in &self.own_rules {
             if stacks.functions_of(stack).any(|function| function.matches(matcher)) {
                 let clue = user.iter().rposition(|function| function.matches(matcher));
-                return Verdict { reason: *reason, clue };
+                return Verdict { reason: *reason, broad_reason: *reason, clue };
             }
         }
 
-        let (user_text, kernel) =
-            (lines(user.iter().map(|function| &*function.name)), OnceCell::new());
+        let (user, kernel) = (user_text(stacks, &whole.user), OnceCell::new());
         let mut kernel_matches = self.kernel_matches.borrow_mut();
         let known =
             kernel_matches.entry(whole.kernel.clone()).or_insert_with(|| vec![None; RULES.len()]);
-        for ((rule, [for_kernel, for_user]), known) in RULES.iter().zip(&self.patterns).zip(known) {
-            let matches_kernel = known.get_or_insert_with(|| {
-                let text = kernel.get_or_init(|| kernel_text(stacks, &whole.kernel));
-                let regex = for_kernel.get_or_init(|| compile(rule.kernel));
-                regex.as_ref().is_some_and(|regex| regex.is_match(text))
-            });
-            if *matches_kernel && rule.user.is_empty() {
-                return Verdict { reason: rule.reason, clue: None };
-            } else if *matches_kernel
-                && let Some(regex) = for_user.get_or_init(|| compile(rule.user))
-                && let Some(found) = regex.find(&user_text)
-            {
-                let clue = user_text[..found.end()].iter().filter(|&&byte| byte == b'\n').count();
-                return Verdict { reason: rule.reason, clue: Some(clue) };
+        let found = RULES.iter().zip(known).find_map(|(rule, known)| {
+            let text = || kernel.get_or_init(|| kernel_text(stacks, &whole.kernel));
+            if !*known.get_or_insert_with(|| rule.kernel.is_match(text())) {
+                return None;
             }
-        }
-        Verdict { reason: ReasonIx::OTHER, clue: None }
+            let clue = if rule.user.is_empty() { None } else { Some(rule.user.find(&user)?) };
+            Some((rule.reason, clue))
+        });
+        let (broad_reason, clue) = found.unwrap_or((ReasonIx::OTHER, None));
+        Verdict { reason: refine(broad_reason, &user), broad_reason, clue }
     }
 }
 
-fn kernel_text(stacks: &Stacks, kernel: &[LocationIx]) -> Vec<u8> {
-    // `schedule_timeout` and its kin are trimmed too: they say how it sleeps, not why.
-    let names = stacks.trim_kernel(kernel, false).iter().map(|&location| stacks.name(location));
-    let names = names.map(|name| name.split('.').next().unwrap_or(name));
-    if kernel.is_empty() { NAMELESS.into() } else { lines(names) }
-}
-
-/// One name on each line.
-fn lines<'a>(names: impl Iterator<Item = &'a str>) -> Vec<u8> {
-    names.map(|name| name.replace('\n', " ")).collect::<Vec<_>>().join("\n").into_bytes()
-}
-
-pub(super) fn compile(patterns: &[&str]) -> Option<Regex> {
-    let pattern = patterns.join("|").replace(" > ", r"\n").replace(" <leaf>", r"\z");
-    // No class may reach into the next frame.
-    let pattern = pattern.replace("[^", r"[^\n");
-    RegexBuilder::new(&format!("^(?:{pattern})$")).multi_line(true).unicode(false).build().ok()
+#[inline]
+fn in_state(by_stack: ReasonIx, state: State) -> ReasonIx {
+    match state {
+        State(b'T' | b't') => ReasonIx::STOPPED,
+        // Parked, or asleep without adding to the load, as kernel threads are between jobs.
+        State(b'P' | b'I') if by_stack == ReasonIx::OTHER => ReasonIx::IDLE,
+        _ => by_stack,
+    }
 }

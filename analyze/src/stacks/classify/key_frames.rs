@@ -39,7 +39,7 @@ impl Classifier<'_> {
         let is_method =
             |location| stacks.is_jit(location) && stacks.name(location).contains(['.', ':']);
         let is_managed = whole.user.iter().any(|&location| is_method(location));
-        for &location in &whole.user {
+        for &location in stacks.down_to_library_call(&whole.user) {
             let is_foreign =
                 if is_managed { !is_method(location) } else { stacks.is_in_c_library(location) };
             user.extend(stacks.functions(location).iter().map(|function| {

@@ -75,7 +75,10 @@ impl Interrupt {
     /// For one without a stack: by what the wait that it ended can have been waiting for.
     pub fn ending(reason: ReasonIx, is_soft: bool) -> Self {
         match (reason, is_soft) {
-            (ReasonIx::SLEEP, _) | (ReasonIx::LOCK | ReasonIx::CONDITION, false) => Self::Timer,
+            (ReasonIx::SLEEP, _) => Self::Timer,
+            (ReasonIx::LOCK | ReasonIx::CONDITION | ReasonIx::GIL | ReasonIx::GC, false) => {
+                Self::Timer
+            }
             (ReasonIx::DISK | ReasonIx::PAGE_FAULT, _) => Self::Disk,
             (ReasonIx::NETWORK, true) => Self::Network,
             (_, true) => Self::Soft,

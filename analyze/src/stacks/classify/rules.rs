@@ -1,29 +1,28 @@
 //! The one table that gives a blocked wait its reason. The first rule that matches wins.
 //!
-//! Each pattern is a regular expression for a whole function name. `A > B` means that A calls B
-//! directly, and ` <leaf>` that only the scheduler follows. Kernels differ in their names and in
-//! what they inline, so most rules list the system call as well as the function that sleeps.
+//! Kernels differ in their names and in what they inline, so most rules list the system call as
+//! well as the function that sleeps.
 
+use std::sync::LazyLock;
+
+use super::patterns::Patterns;
 use super::reasons::{Interrupt, ReasonIx as R};
 
 pub struct Rule {
     pub reason: R,
-    /// One of these must be among the kernel frames, unless the list is empty.
-    pub kernel: &'static [&'static str],
+    /// One of these must be among the kernel frames.
+    pub kernel: Patterns,
     /// One of these must be among the user frames, unless the list is empty.
-    pub user: &'static [&'static str],
+    pub user: Patterns,
 }
 
 const fn kernel(reason: R, kernel: &'static [&'static str]) -> Rule {
-    Rule { reason, kernel, user: &[] }
+    both(reason, kernel, &[])
 }
 
 const fn both(reason: R, kernel: &'static [&'static str], user: &'static [&'static str]) -> Rule {
-    Rule { reason, kernel, user }
+    Rule { reason, kernel: Patterns::new(kernel), user: Patterns::new(user) }
 }
-
-/// Stands for kernel frames that are missing or have no names, as without `CAP_SYSLOG`.
-pub const NAMELESS: &str = "[kernel]";
 
 const FUTEX: &[&str] = &["do_futex", r"_*futex_wait\w*", r"futex_lock_pi\w*", r"\w+_sys_futex\w*"];
 const FUTEX_OR_NAMELESS: &[&str] = &[r"\w*futex\w*", r"\[kernel\]"];
@@ -37,7 +36,7 @@ const VOLUNTARY: &[&str] = &[
 ];
 
 #[rustfmt::skip]
-pub const RULES: &[Rule] = &[
+pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     kernel(R::STOPPED, &["do_signal_stop|ptrace_stop|do_freezer_trap|__refrigerator"]),
 
     // Kernel threads between jobs.
@@ -109,8 +108,8 @@ pub const RULES: &[Rule] = &[
     ]),
     both(R::LOCK, FUTEX_OR_NAMELESS, &[
         r"_*(GI_+)?lll_lock_wait\w*|_*pthread_(mutex|rwlock)_\w*lock\w*|__pthread_mutex_cond_lock",
-        r".*(Mutex|RwLock|RawMutex|RawRwLock)(<.*>)?::(lock|read|write)\w*",
-        r".*mutex(<.*>)?::lock\w*|absl::.*Mutex::.*Lock.*|.*SpinLock::SlowLock",
+        r".*(Mutex|RwLock)::(lock|read|write)\w*",
+        r".*mutex::lock\w*|absl::.*Mutex::.*Lock.*|.*SpinLock::SlowLock",
         r"runtime\.lock2|ObjectMonitor::(enter|EnterI)|.*AwareLock::Enter\w*",
         r".*(ReentrantLock|ReadLock|WriteLock)\.lock.*|take_gil|PyEval_RestoreThread > _*pthread_cond_\w+",
         r"lock_PyThread_acquire_lock|PyThread_acquire_lock\w* > _*sem_wait",
@@ -164,12 +163,12 @@ pub const RULES: &[Rule] = &[
     both(R::DISK, &[r"\[kernel\]"], &["_*(fsync|fdatasync|msync|syncfs)"]),
     both(R::NETWORK, &[r"\[kernel\]"], &["_*(accept4?|connect|recv(from|msg)?|send(to|msg)?) <leaf>"]),
     both(R::CHILD, &[r"\[kernel\]"], &["_*(wait4|waitpid|waitid)"]),
-];
+]);
 
 /// What an interrupt was for, by the stack of its wake-up.
 #[rustfmt::skip]
-pub const INTERRUPTS: &[(Interrupt, &[&str])] = &[
-    (Interrupt::Disk, &[r"blk_\w+|bio_endio|nvme_\w+|scsi_\w+|virtblk_\w+"]),
-    (Interrupt::Network, &[r"net_rx_action|_*napi_\w+|tcp_\w+|sock_def_\w+"]),
-    (Interrupt::Timer, &[r"hrtimer_wakeup|process_timeout|posix_timer_fn|it_real_fn|timerfd_tmrproc"]),
+pub static INTERRUPTS: [(Interrupt, Patterns); 3] = [
+    (Interrupt::Disk, Patterns::new(&[r"blk_\w+|bio_endio|nvme_\w+|scsi_\w+|virtblk_\w+"])),
+    (Interrupt::Network, Patterns::new(&[r"net_rx_action|_*napi_\w+|tcp_\w+|sock_def_\w+"])),
+    (Interrupt::Timer, Patterns::new(&[r"hrtimer_wakeup|process_timeout|posix_timer_fn|it_real_fn|timerfd_tmrproc"])),
 ];

@@ -1,13 +1,14 @@
 use offtrace_format::{Dictionary, Frame, FrameId, Stack, State};
 
-use super::classifier::{Classifier, compile};
+use super::classifier::Classifier;
 use super::rules::{INTERRUPTS, RULES};
+use crate::base::ids::StackIx;
 use crate::model::dictionary::{self, SegmentIds};
 use crate::query::options::Query;
 use crate::stacks::symbolize::symbolizer::Symbolizer;
 
 /// Frames are parted by spaces, and user frames from kernel frames by `|`.
-fn reason_of(frames: &str, own_rules: &[&str]) -> String {
+fn ask<T>(frames: &str, own_rules: &[&str], question: impl Fn(&Classifier, StackIx) -> T) -> T {
     let mut dictionary = Dictionary::default();
     let mut define = |names: &str| {
         let ids = names.split_whitespace().map(|name| {
@@ -26,15 +27,18 @@ fn reason_of(frames: &str, own_rules: &[&str]) -> String {
     let mut symbolizer = Symbolizer::new(&query).unwrap();
     let stacks = symbolizer.of(&merged);
     let classifier = Classifier::new(stacks, &[stacks]).unwrap();
-    let reason = classifier.reason(Some(ids.stacks[0]), State::SLEEPING);
-    classifier.name(reason).to_owned()
+    question(&classifier, ids.stacks[0])
+}
+
+fn reason_of(frames: &str, own_rules: &[&str]) -> String {
+    ask(frames, own_rules, |of, stack| of.name(of.reason(Some(stack), State::SLEEPING)).to_owned())
 }
 
 #[test]
-fn every_pattern_compiles() {
-    let sides = RULES.iter().flat_map(|rule| [rule.kernel, rule.user]);
-    for patterns in sides.chain(INTERRUPTS.iter().map(|(_, patterns)| *patterns)) {
-        assert!(compile(patterns).is_some(), "{patterns:?}");
+fn no_pattern_is_invalid_or_matches_an_unknown_function() {
+    let sides = RULES.iter().flat_map(|rule| [&rule.kernel, &rule.user]);
+    for patterns in sides.chain(INTERRUPTS.iter().map(|(_, patterns)| patterns)) {
+        assert!(!patterns.is_match(b"unknown"));
     }
 }
 
@@ -57,7 +61,7 @@ fn stacks_of_old_and_new_kernels_get_their_reasons() {
             "py::Condition.wait:t.py lock_PyThread_acquire_lock acquire_timed sem_wait | do_futex",
         ),
         (
-            "lock",
+            "gil",
             "py::Condition.wait:t.py lock_PyThread_acquire_lock take_gil pthread_cond_wait | do_futex",
         ),
         (
@@ -105,4 +109,87 @@ fn an_own_rule_comes_first() {
     let frames = "query PQexec poll | do_sys_poll schedule";
     assert_eq!(reason_of(frames, &["cache=^redis", "Database=^PQ"]), "database");
     assert_eq!(reason_of(frames, &["idle=^query$"]), "idle");
+}
+
+#[test]
+fn the_gil_and_collections_refine_locks_and_conditions() {
+    for (reason, broad, user) in [
+        ("gil", "lock", "time_sleep take_gil PyCOND_TIMEDWAIT pthread_cond_timedwait"),
+        ("gil", "condition", "_Py_HandlePending drop_gil pthread_cond_wait"),
+        ("gil", "condition", "_PyEval_EvalFrameDefault python3.11+0xf94ee pthread_cond_timedwait"),
+        ("gil", "condition", "libpython3.9.so.1.0+0x1f0 pthread_cond_timedwait"),
+        ("gil", "condition", "PyEval_RestoreThread uwsgi+0x94ee pthread_cond_timedwait"),
+        ("lock", "lock", "lock_PyThread_acquire_lock PyThread_acquire_lock_timed sem_wait"),
+        ("condition", "condition", "_PyEval_EvalFrameDefault torch.so+0x10 pthread_cond_wait"),
+        ("condition", "condition", "python3.13+0x10 _PyParkingLot_Park python3.13+0x20 sem_wait"),
+        (
+            "gc",
+            "condition",
+            "G1CollectedHeap::do_collection_pause VMThread::execute Monitor::wait pthread_cond_wait",
+        ),
+        (
+            "gc",
+            "condition",
+            "ParallelScavengeHeap::mem_allocate_work VMThread::execute pthread_cond_wait",
+        ),
+        ("gc", "condition", "ZPageAllocator::alloc_page_stall PosixSemaphore::wait sem_wait"),
+        ("gc", "condition", "runtime.gcStart.func2 runtime.stopTheWorldWithSema runtime.futex"),
+        ("gc", "condition", "WKS::GCHeap::WaitUntilGCComplete GCEvent::Wait pthread_cond_wait"),
+        ("gc", "condition", "v8::internal::Heap::CollectGarbage uv_cond_wait pthread_cond_wait"),
+        ("condition", "condition", "JVM_DumpThreads VMThread::execute pthread_cond_wait"),
+        ("condition", "condition", "SafepointSynchronize::block LinuxWaitBarrier::wait syscall"),
+        ("lock", "lock", "G1CollectedHeap::attempt_allocation_slow Mutex::lock pthread_mutex_lock"),
+        (
+            "condition",
+            "condition",
+            "runtime.ReadMemStats runtime.stopTheWorldWithSema runtime.futex",
+        ),
+    ] {
+        let frames = format!("{user} | do_futex futex_wait schedule");
+        assert_eq!(reason_of(&frames, &[]), reason, "{user}");
+        ask(&frames, &[], |of, stack| {
+            assert_eq!(of.name(of.broad_reason(Some(stack), State::SLEEPING)), broad, "{user}");
+        });
+    }
+    assert_eq!(reason_of("JVM_GC f | exc_page_fault io_schedule", &[]), "page-fault");
+    assert_eq!(reason_of("take_gil pthread_cond_wait | do_futex", &["lock=take_gil"]), "lock");
+}
+
+#[test]
+fn only_a_loops_own_poll_is_an_event_loop() {
+    for (is_loop, user) in [
+        (true, "select_epoll_poll select_epoll_poll_impl epoll_wait"),
+        (true, "python3.11+0x2921cb epoll_wait __syscall_cancel __syscall_cancel_arch"),
+        (true, "uv_run uv__io_poll epoll_pwait"),
+        (true, "event_base_loop libevent-2.1.so.7+0x2c0 epoll_wait"),
+        (true, "ngx_process_events_and_timers nginx+0x4e0 epoll_wait"),
+        (true, "aeMain epoll_wait"),
+        (true, "<mio::poll::Poll>::poll epoll_wait"),
+        (true, "Java_sun_nio_ch_EPoll_wait epoll_wait"),
+        (true, "g_main_loop_run libglib-2.0.so.0+0x549 poll"),
+        (false, "WaitLatch WaitEventSetWait epoll_wait"),
+        (false, "select_epoll_poll_impl sock_call_ex internal_select poll"),
+        (false, "uv_run uv__io_poll on_read PQexec poll"),
+        (false, "aeMain syncWithMaster aeWait poll"),
+        (false, "g_main_loop_run g_main_context_dispatch on_click g_socket_receive g_poll poll"),
+    ] {
+        let frames = format!("{user} | do_epoll_wait schedule");
+        assert_eq!(ask(&frames, &[], |of, stack| of.is_event_loop(stack)), is_loop, "{user}");
+    }
+    let fault = "uv__io_poll epoll_pwait | exc_page_fault schedule";
+    assert!(!ask(fault, &[], |of, stack| of.is_event_loop(stack)));
+}
+
+#[test]
+fn runtimes_with_tasks_of_their_own_are_known() {
+    for (tasks, frames) in [
+        (Some("goroutines"), "runtime.findRunnable runtime.netpoll |"),
+        (Some("async tasks"), "<tokio::runtime::io::driver::Driver>::turn epoll_wait |"),
+        (Some("virtual threads"), "java.lang.VirtualThread.runContinuation() read |"),
+        (Some("Erlang processes"), "erts_schedule ethr_event_swait syscall |"),
+        (None, "java.lang.Thread.run() read |"),
+        (None, "main schedule epoll_wait |"),
+    ] {
+        assert_eq!(ask(frames, &[], |of, stack| of.hides_tasks(stack)), tasks, "{frames}");
+    }
 }

@@ -126,6 +126,20 @@ impl Stacks<'_> {
         self.module_name(location).is_some_and(|name| trim::is_c_library(&name))
     }
 
+    /// Without the helpers through which a function of the C library enters the kernel. In a
+    /// stripped library they have no names.
+    pub fn down_to_library_call<'a>(&self, user: &'a [LocationIx]) -> &'a [LocationIx] {
+        let user = self.without_cancellation(user);
+        let mut library = user.iter().rev().take_while(|&&location| self.is_in_c_library(location));
+        let helpers = library.position(|&location| self.is_named(location));
+        &user[..user.len() - helpers.unwrap_or(0)]
+    }
+
+    fn without_cancellation<'a>(&self, user: &'a [LocationIx]) -> &'a [LocationIx] {
+        let last = user.iter().rposition(|&location| !trim::is_cancellation(self.name(location)));
+        last.map_or(user, |last| &user[..=last])
+    }
+
     pub fn trim_kernel<'a>(&self, kernel: &'a [LocationIx], is_running: bool) -> &'a [LocationIx] {
         let is_entry = |location: &&LocationIx| trim::is_system_call_entry(self.name(**location));
         let kernel = &kernel[kernel.iter().take_while(is_entry).count()..];
@@ -144,6 +158,7 @@ impl Stacks<'_> {
     }
 
     fn trim_user<'a>(&self, user: &'a [LocationIx]) -> &'a [LocationIx] {
+        let user = self.without_cancellation(user);
         let is_startup = |&(depth, &location): &(usize, &LocationIx)| {
             // In a stripped program, `_start` has no name. What it calls gives it away.
             let calls_libc = || {

@@ -16,6 +16,16 @@ const STARTUP: Names = &[
     "thread_start",
 ];
 
+/// Since 2.41 glibc makes every blocking system call through these, as musl always has.
+const CANCELLATION: Names = &[
+    "__syscall_cancel*",
+    "__internal_syscall_cancel",
+    "__GI___syscall_cancel*",
+    "__syscall_cp*",
+    "__cp_begin",
+    "__cp_end",
+];
+
 const SYSTEM_CALL_ENTRY: Names = &[
     "entry_SYSCALL*",
     "entry_SYSENTER*",
@@ -82,6 +92,10 @@ pub fn is_interrupt_entry(name: &str) -> bool {
 
 pub fn is_startup(name: &str) -> bool {
     is_among(STARTUP, name)
+}
+
+pub fn is_cancellation(name: &str) -> bool {
+    is_among(CANCELLATION, name)
 }
 
 pub fn is_system_call_entry(name: &str) -> bool {
