@@ -26,6 +26,8 @@ pub fn probe(tool: &str) -> &'static str {
             "id postgres && for server in /usr/lib/postgresql/*/bin; do $server/postgres -V; $server/pgbench -V; done"
         }
         "python3.12" => "python3.12 -c 'import sys; sys.activate_stack_trampoline'",
+        "redis-server" => "redis-server --version",
+        "/usr/bin/python3" => "/usr/bin/python3 -c 'from queue import SimpleQueue'",
         "xz" => "xz --version",
         _ => panic!("add a probe for {tool}"),
     }

@@ -28,6 +28,7 @@ mod import;
 mod jit;
 mod long_runs;
 mod privilege;
+mod reasons;
 mod running;
 mod stacks;
 mod symbols;

@@ -6,6 +6,7 @@ use offtrace_format::State;
 use rustc_hash::FxHashMap;
 
 use super::patterns::{kernel_text, user_text};
+use super::probed_stacks::when_uninterruptible;
 use super::reasons::{Interrupt, ReasonIx, Reasons};
 use super::refinements::refine;
 use super::rules::{INTERRUPTS, RULES};
@@ -21,6 +22,8 @@ pub struct Verdict {
     pub reason: ReasonIx,
     /// What `reason` refines, or else the same.
     pub broad_reason: ReasonIx,
+    /// What takes the place of both in the state D.
+    pub uninterruptible: Option<ReasonIx>,
     /// The user function that decided it, counted from the root with inlined ones.
     pub clue: Option<usize>,
 }
@@ -65,13 +68,31 @@ impl<'a> Classifier<'a> {
     /// The reason for blocked time.
     #[inline]
     pub fn reason(&self, stack: Option<StackIx>, state: State) -> ReasonIx {
-        in_state(stack.map_or(ReasonIx::OTHER, |stack| self.verdict(stack).reason), state)
+        self.in_state(stack, state, |verdict| verdict.reason)
     }
 
     /// The same, but `lock` or `condition` in place of a reason that refines them.
     #[inline]
     pub fn broad_reason(&self, stack: Option<StackIx>, state: State) -> ReasonIx {
-        in_state(stack.map_or(ReasonIx::OTHER, |stack| self.verdict(stack).broad_reason), state)
+        self.in_state(stack, state, |verdict| verdict.broad_reason)
+    }
+
+    #[inline]
+    fn in_state(
+        &self,
+        stack: Option<StackIx>,
+        state: State,
+        pick: impl Fn(Verdict) -> ReasonIx,
+    ) -> ReasonIx {
+        let verdict = stack.map(|stack| self.verdict(stack));
+        let by_stack = verdict.map_or(ReasonIx::OTHER, pick);
+        match state {
+            State(b'T' | b't') => ReasonIx::STOPPED,
+            State(b'D') => verdict.and_then(|verdict| verdict.uninterruptible).unwrap_or(by_stack),
+            // Parked, or asleep without adding to the load, as kernel threads are between jobs.
+            State(b'P' | b'I') if by_stack == ReasonIx::OTHER => ReasonIx::IDLE,
+            _ => by_stack,
+        }
     }
 
     /// What an interrupt was for, if its stack tells.
@@ -95,7 +116,12 @@ impl<'a> Classifier<'a> {
         for (reason, matcher) in &self.own_rules {
             if stacks.functions_of(stack).any(|function| function.matches(matcher)) {
                 let clue = user.iter().rposition(|function| function.matches(matcher));
-                return Verdict { reason: *reason, broad_reason: *reason, clue };
+                return Verdict {
+                    reason: *reason,
+                    broad_reason: *reason,
+                    uninterruptible: None,
+                    clue,
+                };
             }
         }
 
@@ -112,16 +138,7 @@ impl<'a> Classifier<'a> {
             Some((rule.reason, clue))
         });
         let (broad_reason, clue) = found.unwrap_or((ReasonIx::OTHER, None));
-        Verdict { reason: refine(broad_reason, &user), broad_reason, clue }
-    }
-}
-
-#[inline]
-fn in_state(by_stack: ReasonIx, state: State) -> ReasonIx {
-    match state {
-        State(b'T' | b't') => ReasonIx::STOPPED,
-        // Parked, or asleep without adding to the load, as kernel threads are between jobs.
-        State(b'P' | b'I') if by_stack == ReasonIx::OTHER => ReasonIx::IDLE,
-        _ => by_stack,
+        let uninterruptible = when_uninterruptible(stacks, &whole.kernel, broad_reason);
+        Verdict { reason: refine(broad_reason, &user), broad_reason, uninterruptible, clue }
     }
 }

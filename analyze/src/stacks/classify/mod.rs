@@ -3,8 +3,10 @@
 pub mod classifier;
 mod event_loops;
 mod hidden_tasks;
+mod idle_places;
 pub mod key_frames;
 mod patterns;
+mod probed_stacks;
 pub mod reasons;
 mod refinements;
 mod rules;

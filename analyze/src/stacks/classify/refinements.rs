@@ -21,7 +21,6 @@ static GC: Patterns = Patterns::new(&[
     r"JVM_GC|\w+Heap::(do_collection_pause|collect|try_collect\w*)|VM_GC_\w*Operation::doit_prologue",
     r"(\w+Heap::(mem_allocate\w*|attempt_allocation\w*|allocate_new_tlab)|\w+::satisfy_failed_metadata_allocation) > VMThread::execute",
     r"GCLocker::stall_until_clear|[XZ]PageAllocator::alloc_page_(stall|blocking)|[XZ]PageAllocation::wait",
-    r"[XZ]PageAllocator::alloc_page > (.*Future.* > )?\w*Semaphore::wait\w*",
     r"Shenandoah\w+::handle_(alloc_failure|requested_gc)|ShenandoahPacer::pace_for_alloc",
     // The thread that runs a pause, while it waits for its workers.
     r"VM_(G1\w*(Collect|Pause|Concurrent)\w*|(Parallel|Serial)(GC|Collect)\w+|GenCollect\w+)::doit",

@@ -5,6 +5,7 @@
 
 use std::sync::LazyLock;
 
+use super::idle_places;
 use super::patterns::Patterns;
 use super::reasons::{Interrupt, ReasonIx as R};
 
@@ -34,20 +35,14 @@ const VOLUNTARY: &[&str] = &[
     r"do_nanosleep|hrtimer_nanosleep|do_sigtimedwait|\w*do_semtimedop",
     r"\[kernel\]",
 ];
+const POSTGRESQL_IO: &[&str] = &["WaitReadBuffers|pgaio_(io|wref)_wait|WaitIO"];
+const ASYNCHRONOUS_IO: &[&str] = &[r"io_cqring_wait|\w+_sys_(io_p?getevents|io_uring_enter)"];
 
 #[rustfmt::skip]
 pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
-    kernel(R::STOPPED, &["do_signal_stop|ptrace_stop|do_freezer_trap|__refrigerator"]),
-
-    // Kernel threads between jobs.
-    kernel(R::IDLE, &[
-        "(worker_thread|rescuer_thread|kthread_worker_fn|kthreadd|kthread|__kthread_parkme) <leaf>",
-        r"(smpboot_thread_fn|irq_thread|irq_wait_for_interrupt|io_wq_worker|vhost_\w+) <leaf>",
-        r"(rcu_gp_\w+|rcu_nocb_\w+|nocb_\w+_wait|rcu_tasks_\w+|rcu_boost_kthread) <leaf>",
-        "(kswapd|kswapd_try_to_sleep|kcompactd|khugepaged|khugepaged_wait_work|ksm_scan_thread) <leaf>",
-        "(kjournald2|xfsaild|md_thread|scsi_error_handler|cleaner_kthread|transaction_kthread) <leaf>",
-        r"(kauditd_thread|oom_reaper|watchdog|devtmpfs\w+|hwrng_fillfn|psi_\w+_worker) <leaf>",
-    ]),
+    // Linux 5.10 inlines the version 2 freezer's trap into `get_signal`.
+    kernel(R::STOPPED, &["do_signal_stop|ptrace_stop|do_freezer_trap|__refrigerator|get_signal <leaf>"]),
+    kernel(R::IDLE, idle_places::KERNEL),
 
     // A fault or an allocation can strike anywhere, so it outranks what the program meant to do.
     kernel(R::MEMORY, &[
@@ -62,49 +57,35 @@ pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
 
     // PostgreSQL waits for all of these in epoll, or in a semaphore.
     both(R::LOCK, VOLUNTARY, &["ProcSleep|LWLockAcquire(OrWait)?|LWLockWaitForVar|perform_spin_delay"]),
-    both(R::IDLE, VOLUNTARY, &[
-        "PostgresMain > (ReadCommand > )?(SocketBackend > )?pq_getbyte",
-        "(Checkpointer|BackgroundWriter|WalWriter|ApplyLauncher|WalSummarizer)Main > WaitLatch",
-        r"(AutoVacLauncherMain|PgArchiverMain|pgarch_MainLoop|IoWorkerMain) > WaitLatch",
-        r"StartAutoVacLauncher > postgres\+\w+ > WaitLatch",
-        r"PostmasterMain > (\S+ > )?(_*select|WaitEventSetWait)",
-        "SysLoggerMain > WaitEventSetWait",
-    ]),
+    both(R::IDLE, VOLUNTARY, idle_places::POSTGRESQL),
     both(R::NETWORK, VOLUNTARY, &["secure_(read|write)|SyncRepWaitForLSN"]),
+    both(R::DISK, VOLUNTARY, POSTGRESQL_IO),
+    both(R::DISK, ASYNCHRONOUS_IO, POSTGRESQL_IO),
 
-    // Pools and housekeeping threads with nothing to do.
-    both(R::IDLE, VOLUNTARY, &[
-        // Go
-        r"runtime\.(stopm|sysmon|templateThread|signal_recv)(\.abi0)?",
-        // The JVM
-        r".*ThreadPoolExecutor\.getTask.*|.*ForkJoinPool\.awaitWork.*|.*ReferenceQueue\.remove.*",
-        "CompileQueue::get|VMThread::wait_for_operation|WatcherThread::sleep|os::signal_wait",
-        r"JVM_WaitForReferencePendingList|signal_thread_entry|G1ServiceThread::\w*(wait|sleep)\w*",
-        r"\w+Thread::\w+_thread_entry > Monitor::wait\w*|G1ConcurrentMarkThread::wait_for_next_cycle",
-        r"(WorkerThread::run|GangWorker::loop|G1ConcurrentRefineThread::run_service) > \w*Semaphore::wait",
-        r"G1ConcurrentMarkThread::run_service > Monitor::wait\w*|NMethodSweeper::sweeper_loop",
-        // .NET
-        r".*LowLevelLifoSemaphore::Wait.*|FinalizerThread::WaitForFinalizerEvent",
-        // Node.js and libuv
-        r"worker > uv_cond_wait|.*PlatformWorkerThread > (.*BlockingPop > )?uv_cond_wait",
-        r"node::.*DelayedTaskScheduler::.*|node::inspector::.*StartIoThreadMain",
-        // Rust
-        r"tokio::runtime::scheduler::multi_thread::park::\w+::park_condvar",
-        r"tokio::runtime::blocking::pool::Inner::run > .*Condvar::wait_timeout",
-        r"rayon_core::sleep::Sleep::sleep",
-        // Python
-        r"py::_worker:.*/concurrent/futures/thread\.py > ([^p].* > )*_queue_SimpleQueue_get.*",
-        // Redis, MySQL, jemalloc
-        r"aeMain > (\S+ > ){0,2}_*epoll_p?wait|bioProcessBackgroundJobs > _*pthread_cond_wait",
-        r"\w+::block_until_new_connection|background_thread_sleep",
-        r"libjemalloc\.so[.\d]*\+0x\w+ > _*pthread_cond_\w*wait",
+    // MySQL and MariaDB wait for all of these on a condition variable, or in poll.
+    both(R::LOCK, FUTEX_OR_NAMELESS, &[
+        r"MDL_context::acquire_lock > MDL_wait::timed_wait|lock_wait_suspend_thread",
+        r"(lock_wait|thr_lock > wait_for_lock) > (\w*_cond_\w*wait > )*_*pthread_cond_\w*wait",
+    ]),
+    both(R::SLEEP, FUTEX_OR_NAMELESS, &[r"Item_func_sleep::val_int > (\S+ > )?Interruptible_wait::wait"]),
+    both(R::IDLE, VOLUNTARY, idle_places::MYSQL),
+    both(R::IDLE, ASYNCHRONOUS_IO, idle_places::IO_COMPLETION),
+    both(R::NETWORK, VOLUNTARY, &["vio_io_wait > _*p?poll"]),
+
+    both(R::IDLE, VOLUNTARY, idle_places::RUNTIMES),
+    both(R::IDLE, &[r"\w*accept\w*"], &["AttachListener::dequeue"]),
+    both(R::IDLE, &["(anon_)?pipe_read"], &[
+        r"(signal_dispatcher_thread_func|(start_thread|libc\.so\S+)( > beam\.smp\+0x\w+){2}) > _*(libc_)?read",
     ]),
 
-    both(R::IDLE, &[r"\w*accept\w*"], &["AttachListener::dequeue"]),
-
-    // Python builds its events, queues and joins from locks.
+    // Python builds its events, queues and joins from locks. A stripped C library's `sem_wait`
+    // jumps to a function without a name.
     both(R::CONDITION, FUTEX_OR_NAMELESS, &[
-        r"py::(Condition\.wait|Thread\.(join|_wait_for_tstate_lock)):.* > (([^p]|p[^y]).* > )*_*(new_)?sem_\w*wait\w*",
+        concat!(
+            r"py::(Condition\.wait|Thread\.(join|_wait_for_tstate_lock)):.* > (([^p]|p[^y]).* > )*",
+            r"(_*(new_)?sem_\w*wait\w*|libc\.so\S+)",
+        ),
+        r"_queue_SimpleQueue_get\w* > PyThread_acquire_lock\w*",
     ]),
     both(R::LOCK, FUTEX_OR_NAMELESS, &[
         r"_*(GI_+)?lll_lock_wait\w*|_*pthread_(mutex|rwlock)_\w*lock\w*|__pthread_mutex_cond_lock",
@@ -113,6 +94,10 @@ pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
         r"runtime\.lock2|ObjectMonitor::(enter|EnterI)|.*AwareLock::Enter\w*",
         r".*(ReentrantLock|ReadLock|WriteLock)\.lock.*|take_gil|PyEval_RestoreThread > _*pthread_cond_\w+",
         r"lock_PyThread_acquire_lock|PyThread_acquire_lock\w* > _*sem_wait",
+        r"rlock_acquire|_thread_(lock|RLock)_acquire\w*|_enter_buffered_busy|_PyImport_AcquireLock",
+        r"(_PyMutex_LockTimed|PyMutex_Lock) > _PyParkingLot_Park > _PySemaphore_Wait",
+        // In a stripped Python this is `with lock:`. An event's own `acquire()` is called another way.
+        r"_PyObject_MakeTpCall > ((lib)?python\S*\+0x\w+ > ){1,3}PyThread_acquire_lock_timed",
     ]),
     both(R::SLEEP, FUTEX_OR_NAMELESS, &[r"JVM_Sleep\w*|.*Thread::Sleep\w*"]),
     both(R::CONDITION, FUTEX_OR_NAMELESS, &[
@@ -135,6 +120,10 @@ pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
         r"folio_wait_\w+|wait_on_page_\w+|__(folio_lock|lock_page)\w*|__(wait_on|lock)_buffer",
         r"balance_dirty_pages\w*|wb_wait_for_completion|\w*iomap_dio_\w+|jbd2_\w+|xlog_\w+",
         r"wait_transaction_locked|btrfs_(commit_transaction|sync_\w+)|txg_wait_\w+|zil_commit\w*",
+        // XFS keeps a buffer locked while it is read or written.
+        r"_*xfs_(buf_(iowait|lock|find_lock|read|submit\w*|wait_unpin|delwri_submit)|bwrite|log_force\w*|iunpin_wait|ail_push_all_sync)",
+        r"xfs_buf_read_map( > wait_for_completion)? <leaf>",
+        r"request_wait_answer|_*fuse_(simple_request|request_send|get_req|wait_on_\w+|set_nowrite|direct_IO)",
     ]),
     kernel(R::NETWORK, &[
         r"sk_wait_data|sk_stream_wait_\w+|__skb_wait_for_more_packets|sock_alloc_send_pskb",
@@ -145,6 +134,7 @@ pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     kernel(R::PIPE, &[r"(anon_|fifo_)?pipe_(read|write|wait\w*)|fifo_open|wait_for_partner"]),
     kernel(R::LOCK, &[
         r"_*mutex_lock\w*|rt_mutex_\w+|rwsem_down_\w+|_*down_(read|write)\w*|percpu_rwsem_wait",
+        r"_*down(_common|_killable|_interruptible|_timeout)?|percpu_down_write|ldsem_down_\w+|__vma_start_write",
     ]),
     kernel(R::POLL, &[
         "ep_poll|do_epoll_p?wait|do_sys_poll|do_select|core_sys_select|io_cqring_wait",
@@ -153,7 +143,11 @@ pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     kernel(R::SLEEP, &[r"do_nanosleep|hrtimer_nanosleep\w*|\w+_sys_\w*nanosleep|timerfd_read\w*|msleep\w*"]),
     kernel(R::CHILD, &[
         r"_*do_wait|kernel_wait4|kernel_waitid|\w+_sys_wait(4|id)|wait_for_vfork_done",
-        r"(kernel_clone|_do_fork) > _*wait_for_\w+",
+        r"(kernel_clone|_do_fork) > _*wait_for_\w+|(kernel_clone|_do_fork) <leaf>",
+    ]),
+    // These wait for SIGCHLD, so that another signal can end the wait without a race.
+    both(R::CHILD, &[r"\w*sigsuspend|\[kernel\]"], &[
+        r"((dash|ash|sh|mksh|zsh|timeout)\+0x\w+|waitproc|dowait|j_waitj|signal_suspend) > _*sigsuspend",
     ]),
     kernel(R::CONDITION, &[r"eventfd_read|\w*do_sigtimedwait|\w*sigsuspend|\w+_sys_pause|signalfd_\w+|do_msgrcv"]),
 

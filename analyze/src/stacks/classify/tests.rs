@@ -193,3 +193,149 @@ fn runtimes_with_tasks_of_their_own_are_known() {
         assert_eq!(ask(frames, &[], |of, stack| of.hides_tasks(stack)), tasks, "{frames}");
     }
 }
+
+#[track_caller]
+fn assert_reasons(kernel: &str, cases: &[(&str, &str)]) {
+    for (reason, user) in cases {
+        assert_eq!(reason_of(&format!("{user} | {kernel} schedule"), &[]), *reason, "{user}");
+    }
+}
+
+#[test]
+fn file_systems_workers_and_freezers_get_their_reasons() {
+    for (reason, kernel) in [
+        ("disk", "xfs_lookup xfs_buf_read_map xfs_buf_iowait wait_for_completion"),
+        ("disk", "xfs_readdir xfs_buf_get_map xfs_buf_lock down __down_common"),
+        ("lock", "xfs_file_buffered_write xfs_ilock down_write rwsem_down_write_slowpath"),
+        ("lock", "console_lock down __down_common"),
+        ("disk", "fuse_lookup fuse_simple_request request_wait_answer"),
+        ("lock", "fuse_lookup fuse_lock_inode __mutex_lock"),
+        ("lock", "__x64_sys_flock fuse_file_flock fuse_simple_request request_wait_answer"),
+        ("idle", "vfs_read fuse_dev_read fuse_dev_do_read"),
+        ("idle", "ret_from_fork io_wqe_worker schedule_timeout"),
+        ("idle", "ret_from_fork io_sq_thread"),
+        ("disk", "io_wqe_worker io_worker_handle_work io_fsync vfs_fsync_range"),
+        ("stopped", "arch_do_signal_or_restart get_signal"),
+        ("other", "get_signal do_coredump wait_for_completion_state"),
+    ] {
+        assert_eq!(reason_of(&format!("f | {kernel} schedule"), &[]), reason, "{kernel}");
+    }
+}
+
+#[test]
+fn a_stack_from_proc_is_judged_with_its_state() {
+    for (reason, state, kernel) in [
+        ("lock", b'D', "vfs_write shmem_file_write_iter"),
+        ("lock", b'D', "vfs_write ext4_buffered_write_iter"),
+        ("lock", b'D', "vfs_write xfs_file_buffered_write xfs_ilock"),
+        ("lock", b'D', "ksys_write __fdget_pos"),
+        ("lock", b'D', "do_filp_open path_openat"),
+        ("lock", b'D', "ksys_mmap_pgoff vm_mmap_pgoff"),
+        ("lock", b'D', "__do_sys_brk"),
+        ("disk", b'D', "path_openat ext4_lookup __lock_buffer"),
+        ("other", b'D', "path_openat some_driver_open"),
+        ("other", b'D', "vfs_write shmem_file_write_iter schedule __schedule"),
+        ("other", b'S', "kernfs_fop_read_iter"),
+        ("child", b'D', "__do_sys_vfork kernel_clone"),
+        ("stopped", b'D', "__x64_sys_clock_nanosleep hrtimer_nanosleep"),
+        ("stopped", b'D', "do_futex futex_wait futex_wait_queue"),
+        ("sleep", b'S', "__x64_sys_clock_nanosleep hrtimer_nanosleep"),
+        ("condition", b'D', "do_futex futex_wait futex_wait_queue schedule __schedule"),
+    ] {
+        ask(&format!("f | {kernel}"), &[], |of, stack| {
+            assert_eq!(of.name(of.reason(Some(stack), State(state))), reason, "{kernel}");
+        });
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn databases_are_idle_only_between_jobs() {
+    assert_reasons("do_futex", &[
+        ("idle", "IOThreadMain pthread_mutex_lock __lll_lock_wait"),
+        ("lock", "IOThreadMain writeToClient malloc pthread_mutex_lock"),
+        ("idle", "bioProcessBackgroundJobs mutexQueuePop pthread_cond_wait"),
+        ("lock", "MDL_context::acquire_lock MDL_wait::timed_wait pthread_cond_timedwait"),
+        ("lock", "row_search_mvcc lock_wait_suspend_thread os_event::wait_low pthread_cond_wait"),
+        ("idle", "lock_wait_timeout_thread os_event::wait_time_low pthread_cond_timedwait"),
+        ("idle", "log_writer os_event::wait_low pthread_cond_wait"),
+        ("condition", "log_writer log_writer_wait_on_checkpoint os_event::wait_low pthread_cond_wait"),
+        ("sleep", "Item_func_sleep::val_int Interruptible_wait::wait pthread_cond_timedwait"),
+        ("idle", "start_thread libstdc++.so.6+0x1 mariadbd+0x2 pthread_cond_wait"),
+        ("condition", "handler::ha_index_first mariadbd+0x1 mariadbd+0x2 pthread_cond_wait"),
+    ]);
+    assert_reasons("do_sys_poll", &[
+        ("idle", "Protocol_classic::get_command my_net_read vio_read vio_io_wait ppoll"),
+        ("network", "do_command dispatch_command READ_INFO::read_field my_net_read vio_io_wait ppoll"),
+    ]);
+    assert_reasons("__x64_sys_io_getevents do_io_getevents read_events", &[
+        ("idle", "io_handler_thread fil_aio_wait LinuxAIOHandler::collect syscall"),
+        ("disk", "fio_libaio_getevents syscall"),
+    ]);
+    assert_reasons("do_epoll_wait", &[
+        ("disk", "WaitReadBuffers postgres+0x1 ConditionVariableTimedSleep WaitLatch epoll_wait"),
+        ("poll", "BarrierArriveAndWait ConditionVariableTimedSleep WaitLatch epoll_wait"),
+        ("idle", "IoWorkerMain WaitLatch WaitEventSetWait epoll_wait"),
+        ("idle", "IOThreadMain aeProcessEvents epoll_wait"),
+    ]);
+    assert_reasons("__do_sys_io_uring_enter io_cqring_wait", &[
+        ("disk", "WaitReadBuffers pgaio_io_wait pgaio_uring_wait_one __io_uring_get_cqe"),
+        ("idle", "mariadbd+0x1 __io_uring_get_cqe"),
+        ("poll", "serve __io_uring_get_cqe"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn runtimes_are_idle_only_between_jobs() {
+    assert_reasons("do_futex", &[
+        ("idle", "<rayon_core::sleep::Sleep>::sleep::<F> <std::sync::Condvar>::wait::<bool> syscall"),
+        ("idle", "<tokio::runtime::blocking::pool::Inner>::run <std::sync::Condvar>::wait_timeout::<S>"),
+        ("condition", "<tokio::runtime::blocking::pool::Inner>::run app::job <std::sync::Condvar>::wait_timeout::<S>"),
+        ("lock", "<std::sync::Mutex<u8>>::lock <std::sys::Mutex>::lock_contended futex_wait syscall"),
+        ("condition", "<app::Channel<std::sync::Mutex<u8>>>::recv syscall"),
+        ("idle", "ZDirector::run_thread pthread_cond_timedwait"),
+        ("idle", "ZDriverMinor::run_thread ZDriverPort::receive pthread_cond_wait"),
+        ("condition", "ZDriver::run_service ZDriver::gc WorkGang::run_task sem_wait"),
+        ("idle", "erts_schedule scheduler_wait ethr_event_twait syscall"),
+        ("idle", "erts_schedule beam.smp+0x747ac ethr_event_twait syscall"),
+        ("condition", "erts_schedule erts_thr_progress_block ethr_event_wait syscall"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn pythons_locks_are_told_from_its_queues() {
+    assert_reasons("do_futex", &[
+        ("lock", "rlock_acquire acquire_timed PyThread_acquire_lock_timed __new_sem_wait_slow64"),
+        ("lock", "rlock_acquire _PyMutex_LockTimed _PyParkingLot_Park _PySemaphore_Wait sem_wait"),
+        ("lock", "_PyObject_MakeTpCall python3.11+0x1 python3.11+0x2 PyThread_acquire_lock_timed __new_sem_wait_slow64"),
+        ("condition", "PyObject_Vectorcall python3.11+0x1 python3.11+0x2 PyThread_acquire_lock_timed __new_sem_wait_slow64"),
+        ("condition", "_queue_SimpleQueue_get_impl PyThread_acquire_lock_timed sem_wait"),
+        ("condition", "py::Condition.wait:t.py lock_PyThread_acquire_lock libc.so.6+0x1"),
+        ("condition", "ThreadHandle_join PyEvent_WaitTimed _PyParkingLot_Park _PySemaphore_Wait sem_wait"),
+    ]);
+}
+
+#[test]
+fn only_a_shell_suspends_itself_for_a_child() {
+    assert_reasons(
+        "__x64_sys_rt_sigsuspend sigsuspend",
+        &[
+            ("child", "dash+0xbcf0 sigsuspend"),
+            ("child", "waitcmd dowait sigsuspend __syscall_cancel"),
+            ("condition", "ngx_master_process_cycle sigsuspend"),
+        ],
+    );
+}
+
+#[test]
+fn the_c_librarys_cancellation_helpers_are_seen_through() {
+    let helpers = "__syscall_cancel __internal_syscall_cancel __syscall_cancel_arch";
+    assert_eq!(reason_of(&format!("f epoll_wait {helpers} |"), &[]), "poll");
+    let frames = format!("py::f:t.py read {helpers} | anon_pipe_read schedule");
+    ask(&frames, &[], |of, stack| {
+        assert!(!of.key_frames(stack).iter().any(|frame| frame.contains("cancel")));
+        assert!(!of.stacks.labels(stack, false).iter().any(|label| label.text.contains("cancel")));
+    });
+}

@@ -7,4 +7,4 @@ mod finder;
 pub mod functions;
 pub mod labels;
 pub mod symbolizer;
-mod trim;
+pub(super) mod trim;
