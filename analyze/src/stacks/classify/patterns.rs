@@ -40,6 +40,7 @@ impl Patterns {
         Some(text[..end].iter().filter(|&&byte| byte == b'\n').count())
     }
 
+    #[expect(clippy::expect_used, reason = "the patterns are constants, and tests compile each")]
     fn regex(&self) -> &Regex {
         self.regex.get_or_init(|| {
             let pattern = self.sources.join("|").replace(" > ", r"\n").replace(" <leaf>", r"\z");

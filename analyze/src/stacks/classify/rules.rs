@@ -97,7 +97,10 @@ pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
         r"rlock_acquire|_thread_(lock|RLock)_acquire\w*|_enter_buffered_busy|_PyImport_AcquireLock",
         r"(_PyMutex_LockTimed|PyMutex_Lock) > _PyParkingLot_Park > _PySemaphore_Wait",
         // In a stripped Python this is `with lock:`. An event's own `acquire()` is called another way.
-        r"_PyObject_MakeTpCall > ((lib)?python\S*\+0x\w+ > ){1,3}PyThread_acquire_lock_timed",
+        concat!(
+            r"_PyObject_MakeTpCall > ((lib)?python\S*\+0x\w+ > ){1,3}",
+            r"(PyThread_acquire_lock_timed|_PyParkingLot_Park > _PySemaphore_Wait > (\w*sem_\w+|libc\.so\S+))",
+        ),
     ]),
     both(R::SLEEP, FUTEX_OR_NAMELESS, &[r"JVM_Sleep\w*|.*Thread::Sleep\w*"]),
     both(R::CONDITION, FUTEX_OR_NAMELESS, &[

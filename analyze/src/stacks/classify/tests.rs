@@ -310,6 +310,8 @@ fn pythons_locks_are_told_from_its_queues() {
         ("lock", "rlock_acquire acquire_timed PyThread_acquire_lock_timed __new_sem_wait_slow64"),
         ("lock", "rlock_acquire _PyMutex_LockTimed _PyParkingLot_Park _PySemaphore_Wait sem_wait"),
         ("lock", "_PyObject_MakeTpCall python3.11+0x1 python3.11+0x2 PyThread_acquire_lock_timed __new_sem_wait_slow64"),
+        ("lock", "_PyObject_MakeTpCall python3.13+0x1 _PyParkingLot_Park _PySemaphore_Wait libc.so.6+0x2"),
+        ("condition", "PyObject_Vectorcall python3.13+0x1 _PyParkingLot_Park _PySemaphore_Wait libc.so.6+0x2"),
         ("condition", "PyObject_Vectorcall python3.11+0x1 python3.11+0x2 PyThread_acquire_lock_timed __new_sem_wait_slow64"),
         ("condition", "_queue_SimpleQueue_get_impl PyThread_acquire_lock_timed sem_wait"),
         ("condition", "py::Condition.wait:t.py lock_PyThread_acquire_lock libc.so.6+0x1"),
