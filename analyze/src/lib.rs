@@ -43,6 +43,7 @@ pub use base::progress::Progress;
 pub use query::choices::{By, Export, Format, Weight};
 pub use query::diff::Diff;
 pub use query::options::{Filter, Frames, Input, Query, StackOptions, SymbolOptions};
+pub use query::path::CriticalPath;
 pub use query::pattern::Pattern;
 pub use query::reason::{Reason, ReasonRule};
 pub use query::wall_clock::WallClock;

@@ -1,6 +1,6 @@
 //! From a query to its analysis, and from there to the outcome.
 
-use offtrace_format::printable;
+use offtrace_format::{Nanos, printable};
 
 use super::results::Outcome;
 use crate::base::error::Error;
@@ -21,12 +21,15 @@ use crate::stacks::symbolize::symbolizer::Symbolizer;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Shows {
     pub wakers: bool,
-    pub runs: bool,
+    /// The shortest run that it needs.
+    pub runs: Option<Nanos>,
 }
 
 impl Shows {
-    pub const WAKERS: Self = Self { wakers: true, runs: false };
-    pub const EVERYTHING: Self = Self { wakers: true, runs: true };
+    pub const WAKERS: Self = Self { wakers: true, runs: None };
+    /// Runs only tell who had a CPU, and the shortest add little to that.
+    pub const CAUSES: Self = Self { wakers: true, runs: Some(Nanos(20_000)) };
+    pub const EVERYTHING: Self = Self { wakers: true, runs: Some(Nanos(1)) };
 }
 
 /// What an [`Analysis`] borrows.
@@ -46,7 +49,7 @@ impl Opened {
             lengths,
             estimates: !query.stacks.no_estimate,
             wants_late_wakers: shows.wakers,
-            wants_runs: shows.runs,
+            min_run: shows.runs.unwrap_or(Nanos::MAX),
         };
         Ok(Self { model: build(&source, scope, &query.progress)?, source, symbolizer })
     }
@@ -73,7 +76,7 @@ pub fn outcome(
     Outcome { warnings, is_whole: analysis.model.is_whole(), is_above_threshold: false }
 }
 
-fn window(filter: &Filter, source: &Source) -> Result<Window, Error> {
+pub fn window(filter: &Filter, source: &Source) -> Result<Window, Error> {
     let by_wall_clock = |recording: &RecordingIndex| {
         let start = recording.header.start_unix;
         Interval { start, end: start + recording.interval().length() }

@@ -8,9 +8,14 @@ use super::open::{Shows, outcome, with_analysis};
 use super::results::Outcome;
 use super::tables::matching_profile;
 use crate::base::error::Error;
+use crate::compute::causes::context::Context;
+use crate::compute::findings::rank::findings;
+use crate::compute::findings::scan::Scanner;
 use crate::compute::histogram::HistogramReducer;
 use crate::compute::lines::lines;
 use crate::compute::longest::{ExtremesReducer, LongestReducer};
+use crate::compute::path::jobs::jobs;
+use crate::compute::pools::Pools;
 use crate::compute::profile::Grouping;
 use crate::compute::quality::Quality;
 use crate::compute::summary::Summary;
@@ -21,6 +26,7 @@ use crate::compute::why::step::Vocabulary;
 use crate::compute::{flame, processes, top};
 use crate::present::phrases::subject;
 use crate::present::render::html::{self, Content};
+use crate::present::views::summary::SummaryView;
 use crate::present::{views, warnings};
 use crate::query::choices::{By, Weight};
 use crate::query::options::Query;
@@ -32,17 +38,30 @@ pub fn write(query: &Query, weight: Weight, out: &mut dyn Write) -> Result<Outco
     with_analysis(query, Shows::EVERYTHING, |analysis, _| {
         let profile = matching_profile(analysis, Grouping::Thread)?;
         let vocabulary = Vocabulary::new(analysis);
-        let outline = Summary::outline(analysis, &vocabulary, &profile);
-        let chains = ChainsReducer::new(analysis, &vocabulary, Some(&profile), &outline.watched());
+        let (pools, context) =
+            (&Pools::new(analysis.catalog), &Context::new(analysis, &vocabulary));
+        let outline = Summary::outline(analysis, &vocabulary, pools, &profile);
+        let (chains, scanner) = (
+            ChainsReducer::new(analysis, &vocabulary, &profile),
+            Scanner::new(analysis, context, pools)?,
+        );
         let timeline = TimelineReducer::new(analysis, &profile);
-        let (((followed, extremes), (longest, waits)), (histogram, cells)) = analysis.reduce(&(
-            &(
-                &(&chains, &ExtremesReducer::new(analysis)),
-                &(&LongestReducer::new(analysis, MAX_ROWS), &ThreadsReducer::new(analysis)),
-            ),
-            &(&HistogramReducer(&analysis.selection), &timeline),
-        ))?;
-        let summary = outline.complete(chains.watched(&followed), extremes);
+        let ((((followed, seen), extremes), (longest, waits)), (histogram, cells)) = analysis
+            .reduce(&(
+                &(
+                    &(&(&chains, &scanner), &ExtremesReducer::new(analysis)),
+                    &(&LongestReducer::new(analysis, MAX_ROWS), &ThreadsReducer::new(analysis)),
+                ),
+                &(&HistogramReducer(&analysis.selection), &timeline),
+            ))?;
+        let summary = &outline.complete(
+            findings(analysis, &scanner, seen),
+            jobs(analysis, context)?,
+            extremes,
+        );
+        // The page may go to others, who have no use for this machine's paths.
+        let summary =
+            SummaryView { analysis, vocabulary: &vocabulary, pools, summary, inputs: "TRACE" };
         let graph = flame::of_lines(analysis, &lines(&profile, weight.of_time(), false));
         let more = warnings::of_weight(analysis.model, weight)
             .into_iter()
@@ -53,10 +72,7 @@ pub fn write(query: &Query, weight: Weight, out: &mut dyn Write) -> Result<Outco
             |by| views::top::page(analysis, &top::top(analysis, &profile, by, weight, MAX_ROWS));
         let tree = processes::tree(analysis);
         let sections = [
-            (
-                "Summary",
-                views::summary::body(analysis, &vocabulary, &summary, &outcome.warnings).into(),
-            ),
+            ("Summary", summary.body(&outcome.warnings).into()),
             ("Flame graph", Content::Flame),
             ("Timeline", Content::Timeline),
             ("Why", views::why::page(analysis, &vocabulary, &chains.why(&followed), false).into()),

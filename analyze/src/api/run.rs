@@ -5,10 +5,9 @@ use std::io::Write;
 use super::open::{Shows, with_analysis};
 use super::results::{Outcome, ThreadSummary};
 use super::view::{Kind, View};
-use super::{compare, dump, report, stacks, tables};
+use super::{compare, dump, path, report, stacks, summary, tables};
 use crate::base::error::Error;
 use crate::model::catalog::Parts;
-use crate::query::choices::Format;
 use crate::query::options::Query;
 
 impl Query {
@@ -23,7 +22,11 @@ impl Query {
             Kind::Dump => return dump::write(self, out),
             Kind::Report(weight) => return report::write(self, weight, out),
             Kind::Diff(ref diff) => return compare::write(self, diff, out),
-            Kind::Summary => (Format::Table, tables::summary(self)?),
+            Kind::PathStacks { ref path, weight, is_drawn } => {
+                return path::stacks(self, path, (weight, is_drawn), out);
+            }
+            Kind::Summary(format) => (format, summary::summary(self)?),
+            Kind::Path(ref path, format) => (format, path::page(self, path, format)?),
             Kind::Top { by, weight, limit, format } => {
                 (format, tables::top(self, by, weight, limit)?)
             }

@@ -24,7 +24,7 @@ pub fn folded(
     wakers: bool,
     out: &mut dyn Write,
 ) -> Result<Outcome, Error> {
-    with_analysis(query, Shows { wakers, runs: false }, |analysis, _| {
+    with_analysis(query, Shows { wakers, runs: None }, |analysis, _| {
         let (lines, mut outcome) = weighted_lines(analysis, Grouping::Recording, weight, wakers)?;
         outcome.warnings.extend(warnings::of_weight(analysis.model, weight));
         views::stacks::folded(analysis, &lines, weight, out)?;
@@ -38,7 +38,7 @@ pub fn flamegraph(
     wakers: bool,
     out: &mut dyn Write,
 ) -> Result<Outcome, Error> {
-    with_analysis(query, Shows { wakers, runs: false }, |analysis, _| {
+    with_analysis(query, Shows { wakers, runs: None }, |analysis, _| {
         let (lines, mut outcome) = weighted_lines(analysis, Grouping::Recording, weight, wakers)?;
         if lines.is_empty() {
             let cure = "the trace has no such time to draw; `analyze threads` shows what it has";
@@ -47,7 +47,7 @@ pub fn flamegraph(
         let graph = of_lines(analysis, &lines);
         outcome.warnings.extend(warnings::of_weight(analysis.model, weight));
         outcome.warnings.extend(warnings::of_merging(&graph));
-        views::stacks::flamegraph(analysis, &graph, (weight, wakers), out)?;
+        views::stacks::flamegraph(analysis, &graph, (weight, wakers), None, out)?;
         Ok(outcome)
     })
 }

@@ -8,10 +8,9 @@ use super::results::Outcome;
 use crate::base::error::Error;
 use crate::compute::analysis::Analysis;
 use crate::compute::histogram::HistogramReducer;
-use crate::compute::longest::{ExtremesReducer, LongestReducer};
+use crate::compute::longest::LongestReducer;
 use crate::compute::profile::{Grouping, Profile, profile};
 use crate::compute::quality::Quality;
-use crate::compute::summary::Summary;
 use crate::compute::threads::{ThreadWaits, ThreadsReducer};
 use crate::compute::why::chains::ChainsReducer;
 use crate::compute::why::step::Vocabulary;
@@ -25,7 +24,7 @@ use crate::query::choices::{By, Format, Weight};
 use crate::query::options::Query;
 use crate::source::window::Window;
 
-type Paged = Result<(Vec<Block>, Outcome), Error>;
+pub type Paged = Result<(Vec<Block>, Outcome), Error>;
 
 pub fn write(page: &Page, format: Format, out: &mut dyn Write) -> io::Result<()> {
     match format {
@@ -42,39 +41,30 @@ pub fn matching_profile(analysis: &Analysis, grouping: Grouping) -> Result<Profi
     Ok(profile)
 }
 
-pub fn summary(query: &Query) -> Paged {
-    with_analysis(query, Shows::WAKERS, |analysis, _| {
-        let profile = profile(analysis, Grouping::Thread, None)?;
-        require_match(analysis, profile.waits().next().is_some() || !query.filter.selects_waits())?;
-        let vocabulary = Vocabulary::new(analysis);
-        let outline = Summary::outline(analysis, &vocabulary, &profile);
-        let quality = Quality::of(analysis, &profile);
-        // With many threads it is as large as the segments that are loaded next.
-        drop(profile);
-        let chains = ChainsReducer::new(analysis, &vocabulary, None, &outline.watched());
-        let (followed, extremes) = analysis.reduce(&(&chains, &ExtremesReducer::new(analysis)))?;
-        let summary = outline.complete(chains.watched(&followed), extremes);
-        let outcome = outcome(analysis, &quality, None);
-        Ok((views::summary::page(analysis, &vocabulary, &summary, &outcome.warnings), outcome))
-    })
-}
-
 pub fn top(query: &Query, by: By, weight: Weight, limit: usize) -> Paged {
-    let is_about_waits = matches!(by, By::Object | By::Waker | By::Preemptor);
-    if is_about_waits && matches!(weight, Weight::OnCpu | Weight::Wall) {
+    if by.is_about_waits() && matches!(weight, Weight::OnCpu | Weight::Wall) {
         return Err(Error::Usage(format!("running time has no {}; leave out --weight", by.noun())));
     }
-    with_analysis(query, Shows { wakers: by == By::Waker, runs: false }, |analysis, _| {
-        let profile = top::profile_for(analysis, by)?;
-        require_match(analysis, profile.rows().any(|(key, _)| key.activity.has(weight)))?;
-        if by == By::Waker {
-            require_wakeups(analysis)?;
-        }
-        let has_frames = matches!(by, By::Stack | By::Function);
-        let unsampled = warnings::of_weight(analysis.model, weight).filter(|_| has_frames);
-        let page = views::top::page(analysis, &top::top(analysis, &profile, by, weight, limit));
-        Ok((page, outcome(analysis, &Quality::of(analysis, &profile), unsampled)))
-    })
+    with_analysis(
+        query,
+        Shows { wakers: matches!(by, By::Waker | By::Holder), runs: None },
+        |analysis, _| {
+            let profile = top::profile_for(analysis, by)?;
+            require_match(analysis, profile.rows().any(|(key, _)| key.activity.has(weight)))?;
+            if by == By::Waker {
+                require_wakeups(analysis)?;
+            }
+            if by == By::Peer && !analysis.catalog.has_sockets() {
+                return Err(Error::NotRecorded(
+                    "the trace names no socket's ends; `analyze top --by object` shows what was waited on",
+                ));
+            }
+            let has_frames = matches!(by, By::Stack | By::Function);
+            let unsampled = warnings::of_weight(analysis.model, weight).filter(|_| has_frames);
+            let page = views::top::page(analysis, &top::top(analysis, &profile, by, weight, limit));
+            Ok((page, outcome(analysis, &Quality::of(analysis, &profile), unsampled)))
+        },
+    )
 }
 
 pub fn longest(query: &Query, limit: usize) -> Paged {
@@ -125,7 +115,7 @@ pub fn why(query: &Query, format: Format) -> Paged {
         let profile = matching_profile(analysis, Grouping::Recording)?;
         require_wakeups(analysis)?;
         let vocabulary = Vocabulary::new(analysis);
-        let chains = ChainsReducer::new(analysis, &vocabulary, Some(&profile), &[]);
+        let chains = ChainsReducer::new(analysis, &vocabulary, &profile);
         let why = chains.why(&analysis.reduce(&chains)?);
         require_match(analysis, !why.heads.is_empty())?;
         let page = views::why::page(analysis, &vocabulary, &why, format != Format::Table);

@@ -2,6 +2,7 @@
 
 use crate::query::choices::{By, Export, Format, Weight};
 use crate::query::diff::Diff;
+use crate::query::path::CriticalPath;
 
 /// One way to look at a trace. Each is a subcommand of `analyze`.
 #[derive(Clone, Debug)]
@@ -9,7 +10,9 @@ pub struct View(pub(super) Kind);
 
 #[derive(Clone, Debug)]
 pub(super) enum Kind {
-    Summary,
+    Summary(Format),
+    Path(CriticalPath, Format),
+    PathStacks { path: CriticalPath, weight: Weight, is_drawn: bool },
     Folded { weight: Weight, wakers: bool },
     Flamegraph { weight: Weight, wakers: bool },
     Top { by: By, weight: Weight, limit: usize, format: Format },
@@ -26,9 +29,29 @@ pub(super) enum Kind {
 }
 
 impl View {
-    /// One screen: time by reason, the stacks that matter, and what is behind the largest.
+    /// One screen: the findings, worst first, then time by reason and the stacks that matter.
     pub fn summary() -> Self {
-        Self(Kind::Summary)
+        Self::summary_as(Format::Table)
+    }
+
+    /// The same in any format.
+    pub fn summary_as(format: Format) -> Self {
+        Self(Kind::Summary(format))
+    }
+
+    /// The steps of a critical path, and their sums by thread and stack.
+    pub fn path(path: CriticalPath, format: Format) -> Self {
+        Self(Kind::Path(path, format))
+    }
+
+    /// The folded stacks of a critical path. [`Weight::Wall`] has all of its time.
+    pub fn path_folded(path: CriticalPath, weight: Weight) -> Self {
+        Self(Kind::PathStacks { path, weight, is_drawn: false })
+    }
+
+    /// The same as an SVG flame graph.
+    pub fn path_flamegraph(path: CriticalPath, weight: Weight) -> Self {
+        Self(Kind::PathStacks { path, weight, is_drawn: true })
     }
 
     /// One line for each stack, in microseconds; with `wakers`, followed by the waker's stack.

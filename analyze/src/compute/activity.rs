@@ -1,18 +1,21 @@
 //! What a thread's time can go to, and the frames that stand for no code.
 
 use crate::base::ids::StackIx;
-use crate::ingest::slice::Cause;
+use crate::ingest::slice::{Cause, WaitKind};
 use crate::model::totals::Sum;
 use crate::query::choices::Weight;
+use crate::stacks::classify::reasons::ReasonIx;
 use crate::stacks::symbolize::labels::TRUNCATED;
 
 pub const RUN_QUEUE: &str = "[run queue]";
 pub const PREEMPTED: &str = "[preempted]";
+pub const THROTTLED: &str = "[throttled]";
 pub const NO_STACK: &str = "[no stack]";
 pub const ESTIMATED: &str = "[estimated]";
 pub const ON_CPU: &str = "[on CPU]";
 pub const LOST: &str = "[lost]";
-pub const MARKERS: [&str; 7] = [RUN_QUEUE, PREEMPTED, NO_STACK, ESTIMATED, ON_CPU, LOST, TRUNCATED];
+pub const MARKERS: [&str; 8] =
+    [RUN_QUEUE, PREEMPTED, THROTTLED, NO_STACK, ESTIMATED, ON_CPU, LOST, TRUNCATED];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Activity {
@@ -41,6 +44,12 @@ impl Activity {
             Self::Lost => weight != Weight::Count,
         }
     }
+}
+
+/// The reason for the part of a wait in which the thread could run.
+#[inline]
+pub fn runnable_reason(kind: WaitKind) -> ReasonIx {
+    if kind.is_throttled { ReasonIx::THROTTLED } else { ReasonIx::CPU }
 }
 
 /// Nanoseconds, or a count.

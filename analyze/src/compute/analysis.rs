@@ -2,11 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::activity::{Activity, ESTIMATED};
+use super::activity::{Activity, ESTIMATED, runnable_reason};
 use super::selection::Selection;
 use crate::base::error::Error;
 use crate::base::ids::{StackIx, ThreadIx};
-use crate::ingest::slice::{Actor, Cause, Object, Slice, Wait, WaitKind, Waker};
+use crate::ingest::slice::{Actor, Cause, Slice, Wait, WaitKind, Waker};
 use crate::model::catalog::{Catalog, Parts, Sleeps, Thread};
 use crate::model::segment::Segment;
 use crate::model::store::Model;
@@ -112,7 +112,7 @@ impl<'a> Analysis<'a> {
     pub fn reason(&self, kind: WaitKind) -> ReasonIx {
         match kind.cause {
             Cause::Slept => self.classifier.reason(kind.stack, kind.state),
-            Cause::Preempted | Cause::Queued => ReasonIx::CPU,
+            Cause::Preempted | Cause::Queued => runnable_reason(kind),
         }
     }
 
@@ -142,6 +142,7 @@ impl<'a> Analysis<'a> {
                 comm => comm,
             },
             Actor::Invisible => "[outside the PID namespace]".into(),
+            Actor::Timer => Interrupt::Timer.label().into(),
             Actor::HardInterrupt | Actor::SoftInterrupt => {
                 let by_stack = stack.and_then(|stack| self.classifier.interrupt(stack));
                 by_stack
@@ -149,14 +150,6 @@ impl<'a> Analysis<'a> {
                     .label()
                     .into()
             }
-        }
-    }
-
-    pub fn object_name(&self, object: Object) -> String {
-        match object {
-            Object::Futex(address) => format!("futex {:#x}", address.get()),
-            Object::Descriptor(number) => format!("fd {number}"),
-            Object::Target(target) => self.catalog.target(target).to_utf8(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use offtrace_format::State;
 
-use super::activity::{Activity, RUN_QUEUE};
+use super::activity::{Activity, RUN_QUEUE, THROTTLED, runnable_reason};
 use super::analysis::Analysis;
 use super::profile::{FacetValue, Key, Profile};
 use crate::ingest::slice::{Actor, Cause};
@@ -63,9 +63,9 @@ impl Line {
     }
 
     pub fn reason(&self, analysis: &Analysis) -> Option<ReasonIx> {
-        self.key
-            .kind()
-            .map(|kind| if self.is_run_queue { ReasonIx::CPU } else { analysis.reason(kind) })
+        self.key.kind().map(|kind| {
+            if self.is_run_queue { runnable_reason(kind) } else { analysis.reason(kind) }
+        })
     }
 
     /// The same, for an output that says in another way what is estimated.
@@ -77,6 +77,8 @@ impl Line {
     pub fn frames(&self, analysis: &Analysis) -> Vec<Label> {
         let mut frames = analysis.frames(self.key.activity, self.key.stack, self.key.is_estimated);
         frames.extend(self.is_run_queue.then(|| Label::marker(RUN_QUEUE)));
+        let is_runnable = self.is_run_queue || self.key.activity != Activity::Waiting(Cause::Slept);
+        frames.extend((is_runnable && self.key.is_throttled).then(|| Label::marker(THROTTLED)));
         frames
     }
 
@@ -100,7 +102,9 @@ impl Line {
             return vec![Label::marker("[no wake-up]")];
         };
         let frames = waker.stack.map(|stack| match waker.actor {
-            Actor::HardInterrupt | Actor::SoftInterrupt => analysis.stacks.interrupt_labels(stack),
+            Actor::HardInterrupt | Actor::SoftInterrupt | Actor::Timer => {
+                analysis.stacks.interrupt_labels(stack)
+            }
             _ => analysis.stacks.labels(stack, false),
         });
         let name = thread_label(analysis.waker_name(waker, reason));

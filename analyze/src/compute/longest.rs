@@ -130,7 +130,18 @@ impl Reducer for ExtremesReducer<'_> {
 /// A program does not choose to wait for these.
 pub fn is_stall(reason: ReasonIx) -> bool {
     use ReasonIx as R;
-    matches!(reason, R::LOCK | R::DISK | R::PAGE_FAULT | R::MEMORY | R::STOPPED | R::CPU)
+    matches!(
+        reason,
+        R::LOCK
+            | R::GIL
+            | R::GC
+            | R::DISK
+            | R::PAGE_FAULT
+            | R::MEMORY
+            | R::STOPPED
+            | R::CPU
+            | R::THROTTLED
+    )
 }
 
 fn run_queue_part(wait: &Wait) -> Option<Wait> {

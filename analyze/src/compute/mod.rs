@@ -5,12 +5,18 @@
 
 pub mod activity;
 pub mod analysis;
+pub mod causes;
 pub mod diff;
 pub mod events;
+pub mod findings;
 pub mod flame;
 pub mod histogram;
+pub mod holders;
 pub mod lines;
 pub mod longest;
+pub mod objects;
+pub mod path;
+pub mod pools;
 pub mod processes;
 pub mod profile;
 pub mod quality;

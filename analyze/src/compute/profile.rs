@@ -8,7 +8,7 @@ use super::activity::Activity;
 use super::analysis::{Analysis, Reducer};
 use super::selection::Selection;
 use crate::base::error::Error;
-use crate::base::ids::{List, StackIx, ThreadIx};
+use crate::base::ids::{List, SocketIx, StackIx, ThreadIx};
 use crate::ingest::slice::{Actor, Cause, Object, WaitKind, Waker};
 use crate::model::catalog::Catalog;
 use crate::model::segment::Segment;
@@ -28,6 +28,7 @@ pub enum Facet {
     Object,
     Waker,
     Preemptor,
+    Peer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +36,9 @@ pub enum FacetValue {
     Object(Object),
     Waker(Waker),
     Preemptor(Actor),
+    Peer(SocketIx),
+    /// The flag says that the lock named it.
+    Holder(Actor, bool),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,26 +49,50 @@ pub struct Key {
     pub stack: Option<StackIx>,
     pub state: State,
     pub is_estimated: bool,
+    pub is_throttled: bool,
     pub facet: Option<FacetValue>,
 }
 
 impl Key {
-    fn of_wait(thread: ThreadIx, kind: WaitKind, facet: Option<FacetValue>) -> Self {
-        let WaitKind { cause, state, stack, is_estimated } = kind;
-        Self { thread, activity: Activity::Waiting(cause), stack, state, is_estimated, facet }
+    pub fn of_wait(thread: ThreadIx, kind: WaitKind, facet: Option<FacetValue>) -> Self {
+        let WaitKind { cause, state, stack, is_estimated, is_throttled } = kind;
+        Self {
+            thread,
+            activity: Activity::Waiting(cause),
+            stack,
+            state,
+            is_estimated,
+            is_throttled,
+            facet,
+        }
     }
 
-    fn bare(thread: ThreadIx, activity: Activity, stack: Option<StackIx>) -> Self {
-        Self { thread, activity, stack, state: State::UNKNOWN, is_estimated: false, facet: None }
+    pub fn bare(thread: ThreadIx, activity: Activity, stack: Option<StackIx>) -> Self {
+        Self {
+            thread,
+            activity,
+            stack,
+            state: State::UNKNOWN,
+            is_estimated: false,
+            is_throttled: false,
+            facet: None,
+        }
     }
 
     /// `None` unless it is of waits.
     pub fn kind(&self) -> Option<WaitKind> {
-        let Self { activity: Activity::Waiting(cause), state, stack, is_estimated, .. } = *self
+        let Self {
+            activity: Activity::Waiting(cause),
+            state,
+            stack,
+            is_estimated,
+            is_throttled,
+            ..
+        } = *self
         else {
             return None;
         };
-        Some(WaitKind { cause, state, stack, is_estimated })
+        Some(WaitKind { cause, state, stack, is_estimated, is_throttled })
     }
 
     /// What of `time` has an estimated stack.
@@ -101,7 +129,7 @@ impl Profile {
     }
 
     /// Keeps the parts that the selection passes.
-    fn add_waits(&mut self, selection: &Selection, mut key: Key, kind: WaitKind, sums: Sums) {
+    pub fn add_waits(&mut self, selection: &Selection, mut key: Key, kind: WaitKind, sums: Sums) {
         let passed = selection.parts(kind);
         if passed.is_hidden_idle {
             self.hidden_idle += sums.blocked.time;
@@ -119,7 +147,7 @@ impl Profile {
         }
     }
 
-    fn add(&mut self, key: Key, sums: Sums) {
+    pub fn add(&mut self, key: Key, sums: Sums) {
         if sums != Sums::default() {
             *self.rows.entry(key).or_default() += sums;
         }
@@ -184,6 +212,7 @@ impl Reducer for Summing<'_> {
                 Facet::Object => segment.object(whole, self.catalog).map(FacetValue::Object),
                 Facet::Waker => wait.waker().map(FacetValue::Waker),
                 Facet::Preemptor => wait.preemptor().map(FacetValue::Preemptor),
+                Facet::Peer => segment.socket(whole, self.catalog).map(FacetValue::Peer),
             };
             rows.entry((self.groups[wait.thread], wait.kind(), facet)).or_default().add(&wait);
         }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use offtrace_format::{Nanos, State, Text};
 use rustc_hash::FxHashMap;
 
-use super::activity::{Activity, ESTIMATED, MARKERS, RUN_QUEUE};
+use super::activity::{Activity, ESTIMATED, MARKERS, RUN_QUEUE, THROTTLED, runnable_reason};
 use crate::base::error::Error;
 use crate::base::ids::{List, StackIx, ThreadIx};
 use crate::base::interval::Interval;
@@ -30,6 +30,7 @@ pub struct Selection {
     reasons: Vec<ReasonIx>,
     focus: Option<Matcher>,
     ignore: Option<Matcher>,
+    selects_waits: bool,
 }
 
 /// Which parts of a wait pass.
@@ -72,6 +73,7 @@ impl Selection {
             reasons: reasons.collect::<Result<_, _>>()?,
             focus: filter.focus.as_ref().map(for_frames).transpose()?,
             ignore: filter.ignore.as_ref().map(for_frames).transpose()?,
+            selects_waits: filter.wants_only_waits() || filter.focus.is_some(),
         };
         if filter.looks_at_samples() {
             let judge = |&kind| (kind, selection.judge(kind, filter, classifier));
@@ -83,6 +85,17 @@ impl Selection {
     #[inline]
     pub fn has_thread(&self, thread: ThreadIx) -> bool {
         self.threads[thread]
+    }
+
+    /// No filter asks for something that only a wait has.
+    pub fn admits_running(&self) -> bool {
+        !self.selects_waits
+    }
+
+    /// Some wait that a quota held back passes, or none was mostly that.
+    pub fn admits_throttling(&self) -> bool {
+        let mut kinds = self.kinds.iter().flatten();
+        self.admits_running() || kinds.any(|(kind, passed)| kind.is_throttled && passed.runnable)
     }
 
     pub fn asks_for(&self, reason: ReasonIx) -> bool {
@@ -173,19 +186,23 @@ impl Selection {
 
     fn judge(&self, kind: WaitKind, filter: &Filter, classifier: &Classifier) -> Passed {
         let own = Activity::Waiting(kind.cause).marker(kind.stack);
-        let admits = |state, reason, marker| {
-            let markers = [own, kind.is_estimated.then_some(ESTIMATED), marker];
+        // A reason that refines another passes under both names.
+        let admits = |state, reasons: [ReasonIx; 2], [first, second]: [Option<&str>; 2]| {
+            let markers = [own, kind.is_estimated.then_some(ESTIMATED), first, second];
             (filter.states.is_empty() || filter.states.contains(&state))
-                && (self.reasons.is_empty() || self.reasons.contains(&reason))
+                && (self.reasons.is_empty() || reasons.iter().any(|&it| self.asks_for(it)))
                 && self.admits_frames(classifier.stacks, kind.stack, &markers)
         };
         let has_slept = kind.cause == Cause::Slept;
-        let needs_reason = has_slept && (filter.hide_idle || !self.reasons.is_empty());
-        let reason =
-            if needs_reason { classifier.reason(kind.stack, kind.state) } else { ReasonIx::OTHER };
-        let blocked = has_slept && admits(kind.state, reason, None);
-        let is_hidden_idle = blocked && filter.hide_idle && reason == ReasonIx::IDLE;
-        let runnable = admits(State::RUNNABLE, ReasonIx::CPU, has_slept.then_some(RUN_QUEUE));
+        let reasons = match has_slept && (filter.hide_idle || !self.reasons.is_empty()) {
+            true => [Classifier::reason, Classifier::broad_reason]
+                .map(|reason| reason(classifier, kind.stack, kind.state)),
+            false => [ReasonIx::OTHER; 2],
+        };
+        let blocked = has_slept && admits(kind.state, reasons, [None; 2]);
+        let is_hidden_idle = blocked && filter.hide_idle && reasons[0] == ReasonIx::IDLE;
+        let markers = [has_slept.then_some(RUN_QUEUE), kind.is_throttled.then_some(THROTTLED)];
+        let runnable = admits(State::RUNNABLE, [runnable_reason(kind), ReasonIx::CPU], markers);
         Passed { blocked: blocked && !is_hidden_idle, runnable, is_hidden_idle }
     }
 }

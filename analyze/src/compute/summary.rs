@@ -1,17 +1,21 @@
-//! What fits on one screen: time by reason, the largest places of waiting, and what is behind them.
+//! What fits on one screen: the findings, time by reason, and the largest places of waiting.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 use offtrace_format::Nanos;
 use rustc_hash::FxHashSet;
 
+use super::activity::runnable_reason;
 use super::analysis::Analysis;
-use super::longest::{Extremes, is_stall};
+use super::findings::finding::Finding;
+use super::longest::Extremes;
+use super::path::jobs::Jobs;
+use super::pools::Pools;
 use super::profile::Profile;
-use super::why::chains::HeadRow;
-use super::why::step::{Step, Vocabulary};
-use crate::base::ids::{NameIx, SignatureIx, ThreadIx};
+use super::why::step::Vocabulary;
+use crate::base::ids::{PoolIx, SignatureIx, ThreadIx};
 use crate::base::words::share;
 use crate::model::catalog::Parts;
 use crate::model::totals::{Sum, Sums};
@@ -30,28 +34,26 @@ pub enum TimeUse {
     Unknown,
 }
 
-/// The blocked waits of threads of one name that look alike.
+/// The blocked waits of one pool that look alike.
 pub struct Hotspot {
-    pub name: NameIx,
+    pub pool: PoolIx,
     pub signature: SignatureIx,
     pub sum: Sum,
     pub estimated: Nanos,
     pub thread_count: usize,
     /// Of the observed time of its threads.
     pub share_of_threads: f64,
-    pub behind: Behind,
-}
-
-pub enum Behind {
-    NotAsked,
-    /// What ends such a wait is the shutdown, which explains nothing.
-    ParkedOrHung,
-    Heads(Vec<HeadRow>),
 }
 
 pub struct Summary {
+    /// The worst first.
+    pub findings: Vec<Finding>,
+    /// What set the wall time of a launched command that ran others.
+    pub jobs: Option<Jobs>,
+    /// The tasks of the programs' own runtimes, whose waits the kernel does not see.
+    pub hidden_tasks: BTreeSet<&'static str>,
     pub thread_count: usize,
-    pub observed: Nanos,
+    pub parts: Parts,
     pub uses: Vec<(TimeUse, Nanos)>,
     /// The largest first.
     pub hotspots: Vec<Hotspot>,
@@ -60,43 +62,42 @@ pub struct Summary {
 
 impl Summary {
     /// All that needs no single waits. `profile` is by thread.
-    pub fn outline(analysis: &Analysis, vocabulary: &Vocabulary, profile: &Profile) -> Self {
+    pub fn outline(
+        analysis: &Analysis,
+        vocabulary: &Vocabulary,
+        pools: &Pools,
+        profile: &Profile,
+    ) -> Self {
         let parts = analysis.parts();
-        let mut hotspots = choose(hotspots(analysis, vocabulary, profile), parts.total());
-        // The largest is explained, and the largest that is not one long wait.
-        let recurrent = hotspots.iter().position(Hotspot::is_recurrent);
-        for rank in [0].into_iter().chain(recurrent) {
-            let Some(hotspot) = hotspots.get_mut(rank) else { continue };
-            let is_parked = recurrent.is_some()
-                && !hotspot.is_recurrent()
-                && !is_stall(vocabulary.signature(hotspot.signature).reason)
-                && hotspot.share_of_threads > 0.9;
-            if is_parked {
-                hotspot.behind = Behind::ParkedOrHung;
-            } else if analysis.model.counts.wakeups > 0 {
-                hotspot.behind = Behind::Heads(Vec::new());
-            }
-        }
+        let stacks = FxHashSet::from_iter(profile.waits().filter_map(|(key, ..)| key.stack));
         Self {
+            findings: Vec::new(),
+            jobs: None,
+            hidden_tasks: stacks
+                .into_iter()
+                .filter_map(|it| analysis.classifier.hides_tasks(it))
+                .collect(),
             thread_count: analysis.threads().count(),
-            observed: parts.total(),
+            parts,
             uses: uses(analysis, profile, parts),
-            hotspots,
+            hotspots: choose(hotspots(analysis, vocabulary, pools, profile), parts.total()),
             extremes: Extremes::default(),
         }
     }
 
-    /// The first steps whose heads it needs. They are two at most.
-    pub fn watched(&self) -> Vec<Step> {
-        let asked = self.hotspots.iter().filter(|of| matches!(of.behind, Behind::Heads(_)));
-        asked.map(|hotspot| Step::Blocked(hotspot.name, hotspot.signature)).collect()
+    /// So many, the largest first. Those of parked threads are the first to go.
+    pub fn leading_hotspots(&self, limit: usize) -> impl Iterator<Item = &Hotspot> {
+        let recurrent = self.hotspots.iter().filter(|it| it.is_recurrent()).count();
+        let mut room = limit.saturating_sub(recurrent);
+        let fits = move |it: &&Hotspot| {
+            it.is_recurrent() || room.checked_sub(1).map(|left| room = left).is_some()
+        };
+        self.hotspots.iter().filter(fits).take(limit)
     }
 
-    pub fn complete(mut self, heads: [Vec<HeadRow>; 2], extremes: Extremes) -> Self {
-        let asked = self.hotspots.iter_mut().filter(|of| matches!(of.behind, Behind::Heads(_)));
-        asked.zip(heads).for_each(|(hotspot, heads)| hotspot.behind = Behind::Heads(heads));
+    pub fn complete(self, findings: Vec<Finding>, jobs: Option<Jobs>, extremes: Extremes) -> Self {
         let wait = extremes.wait.filter(|&wait| Some(wait) != extremes.stall);
-        Self { extremes: Extremes { wait, ..extremes }, ..self }
+        Self { findings, jobs, extremes: Extremes { wait, ..extremes }, ..self }
     }
 }
 
@@ -111,7 +112,7 @@ fn uses(analysis: &Analysis, profile: &Profile, parts: Parts) -> Vec<(TimeUse, N
     let mut times = vec![Nanos::ZERO; analysis.classifier.reasons.names().len()];
     for (_, kind, sums) in profile.waits() {
         times[analysis.reason(kind).0] += sums.blocked.time;
-        times[ReasonIx::CPU.0] += sums.runnable.time;
+        times[runnable_reason(kind).0] += sums.runnable.time;
     }
     let filtered_out = parts.off_cpu() - times.iter().copied().sum();
     let mut uses =
@@ -124,35 +125,32 @@ fn uses(analysis: &Analysis, profile: &Profile, parts: Parts) -> Vec<(TimeUse, N
 }
 
 /// All that are not idle, the largest first.
-fn hotspots(analysis: &Analysis, vocabulary: &Vocabulary, profile: &Profile) -> Vec<Hotspot> {
+fn hotspots(
+    analysis: &Analysis,
+    vocabulary: &Vocabulary,
+    pools: &Pools,
+    profile: &Profile,
+) -> Vec<Hotspot> {
     let mut sums = IndexMap::<_, (Sum, Nanos, FxHashSet<ThreadIx>)>::new();
     for (key, kind, Sums { blocked, .. }) in profile.waits() {
         if let Some(&signature) = vocabulary.kinds.get(&kind)
             && vocabulary.signature(signature).reason != ReasonIx::IDLE
         {
             let (sum, estimated, threads) =
-                sums.entry((vocabulary.threads[key.thread], signature)).or_default();
+                sums.entry((pools.of(key.thread), signature)).or_default();
             *sum += blocked;
             *estimated += key.estimated(blocked.time);
             threads.insert(key.thread);
         }
     }
-    let hotspots = sums.into_iter().map(|((name, signature), (sum, estimated, threads))| {
+    let hotspots = sums.into_iter().map(|((pool, signature), (sum, estimated, threads))| {
         let observed =
             threads.iter().map(|&at| analysis.catalog.threads[at].observed.length()).sum();
         let (thread_count, share_of_threads) = (threads.len(), share(sum.time, observed));
-        Hotspot {
-            name,
-            signature,
-            sum,
-            estimated,
-            thread_count,
-            share_of_threads,
-            behind: Behind::NotAsked,
-        }
+        Hotspot { pool, signature, sum, estimated, thread_count, share_of_threads }
     });
     let mut hotspots = Vec::from_iter(hotspots.filter(|hotspot| hotspot.sum.time > Nanos::ZERO));
-    hotspots.sort_by_key(|hotspot| (Reverse(hotspot.sum.time), hotspot.name, hotspot.signature));
+    hotspots.sort_by_key(|hotspot| (Reverse(hotspot.sum.time), hotspot.pool, hotspot.signature));
     hotspots
 }
 

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use offtrace_format::Nanos;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::activity::runnable_reason;
 use super::analysis::{Analysis, Reducer};
 use super::profile::Profile;
 use super::selection::Selection;
@@ -99,7 +100,7 @@ impl Reducer for TimelineReducer<'_> {
                         &mut cells,
                         wait.thread,
                         wait.runnable(),
-                        Category::Waiting(ReasonIx::CPU),
+                        Category::Waiting(runnable_reason(wait.kind())),
                     );
                 }
                 Slice::Run(run) => self.paint(&mut cells, run.thread, run.time, Category::Running),

@@ -4,15 +4,19 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
-use offtrace_format::{Nanos, Tid};
+use offtrace_format::{Nanos, Pid, Tid};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::activity::{Activity, LOST, ON_CPU, RUN_QUEUE, weigh};
+use super::activity::{Activity, LOST, ON_CPU, RUN_QUEUE, THROTTLED, runnable_reason, weigh};
 use super::analysis::Analysis;
+use super::causes::context::Context;
+use super::holders::HoldersReducer;
+use super::objects;
 use super::profile::{self, Facet, FacetValue, Grouping, Profile};
+use super::why::step::Vocabulary;
 use crate::base::error::Error;
 use crate::base::ids::{ProcessIx, RecordingIx, ThreadIx};
-use crate::ingest::slice::{Cause, Object, Waker};
+use crate::ingest::slice::{Cause, Waker};
 use crate::model::totals::{Sum, Sums};
 use crate::query::choices::{By, Weight};
 use crate::stacks::classify::reasons::ReasonIx;
@@ -25,7 +29,7 @@ pub struct Key {
     pub reason: Option<ReasonIx>,
     pub thread: Option<ThreadIx>,
     pub process: Option<ProcessIx>,
-    /// A waker or preemptor.
+    /// A waker, preemptor or holder, or the leader of a peer.
     pub actor: Option<(RecordingIx, Tid)>,
 }
 
@@ -36,6 +40,8 @@ pub struct Amounts {
     pub own: Nanos,
     /// The time with an estimated stack.
     pub estimated: Nanos,
+    /// The time with a holder that the lock did not name.
+    pub inferred: Nanos,
 }
 
 pub struct Top {
@@ -72,6 +78,12 @@ pub fn profile_for(analysis: &Analysis, by: By) -> Result<Profile, Error> {
         By::Object => (Grouping::Process, Some(Facet::Object)),
         By::Waker => (Grouping::Recording, Some(Facet::Waker)),
         By::Preemptor => (Grouping::Recording, Some(Facet::Preemptor)),
+        By::Peer => (Grouping::Recording, Some(Facet::Peer)),
+        By::Holder => {
+            let vocabulary = Vocabulary::new(analysis);
+            let context = &Context::new(analysis, &vocabulary);
+            return analysis.reduce(&HoldersReducer { context, selection: &analysis.selection });
+        }
         By::Stack | By::Function | By::Reason | By::Host => (Grouping::Recording, None),
     };
     profile::profile(analysis, grouping, facet)
@@ -93,6 +105,9 @@ pub fn top(analysis: &Analysis, profile: &Profile, by: By, weight: Weight, limit
                 row.sums += sums;
                 row.own += own;
                 row.estimated += of.estimated(sums.whole.time);
+                if let Some(FacetValue::Holder(_, false)) = of.facet {
+                    row.inferred += sums.whole.time;
+                }
             }
         });
     }
@@ -157,34 +172,40 @@ fn split(
         }
         (By::Host, _) => (named(&catalog.host_of(of.thread).to_utf8()), sums),
         (By::Reason, _) => {
-            let Some(reason) = reason() else {
+            let Some((reason, kind)) = reason().zip(of.kind()) else {
                 book(named(ON_CPU), sums, Nanos::ZERO);
                 return sums.whole;
             };
             book(named(analysis.classifier.name(reason)), blocked, Nanos::ZERO);
-            book(named(analysis.classifier.name(ReasonIx::CPU)), runnable, Nanos::ZERO);
+            book(named(analysis.classifier.name(runnable_reason(kind))), runnable, Nanos::ZERO);
             return Sum { count: sums.blocked.count + sums.runnable.count, ..sums.whole };
         }
         (By::Object, Some(FacetValue::Object(object))) => {
-            // A path or a pipe is the same thing in every process.
-            let is_shared = matches!(object, Object::Target(target)
-                if !catalog.target(target).as_bytes().starts_with(b"anon_inode:"));
-            (
-                Key {
-                    process: process.filter(|_| !is_shared),
-                    ..named(&analysis.object_name(object))
-                },
-                blocked,
-            )
+            let name = objects::full_name(catalog, catalog.threads[of.thread].process, object);
+            let process = process.filter(|_| !objects::is_shared(catalog, object));
+            (Key { process, name, ..Key::default() }, blocked)
         }
         (By::Object, _) => (named("[no object]"), blocked),
         (By::Waker, Some(FacetValue::Waker(waker))) => (actor(waker), blocked),
         (By::Waker, _) => (named("[no wake-up]"), blocked),
+        (By::Holder, Some(FacetValue::Holder(by, _))) => {
+            (actor(Waker { actor: by, stack: None }), blocked)
+        }
+        (By::Holder, _) => (named("[unknown]"), blocked),
+        (By::Peer, Some(FacetValue::Peer(socket))) => {
+            let ((name, pid), recording) =
+                (objects::peer_name(catalog, socket), catalog.process_of(of.thread).recording);
+            (
+                Key { name, actor: pid.map(|pid| (recording, Pid::leader(pid))), ..Key::default() },
+                blocked,
+            )
+        }
+        (By::Peer, _) => (named("[no peer]"), blocked),
         (By::Preemptor, Some(FacetValue::Preemptor(by))) => {
             (actor(Waker { actor: by, stack: None }), sums)
         }
         (By::Preemptor, _) if of.activity == Activity::Waiting(Cause::Preempted) => {
-            (named("[unknown]"), sums)
+            (named(if of.is_throttled { THROTTLED } else { "[unknown]" }), sums)
         }
         (By::Preemptor, _) => return Sum::default(),
     };

@@ -2,9 +2,10 @@
 
 use offtrace_format::{
     self as format, Chunk, Cpu, Event, EventKind, LastSeen, Loss, Nanos, Origin, Pid, Present,
-    Ring, Sample, SiteId, StackId, State, Waker, Wakeup,
+    Ring, Sample, SiteId, StackId, State, Throttled, Waker, Wakeup,
 };
 
+use super::clues::{Clue, Owner, Quota, RivalRun, Throttle};
 use super::machine::{Detail, OpenWait, Phase, Step, Wake};
 use super::output::{Arrival, Change, CpuSample, Ingested, Introduction};
 use super::slice::{Actor, Address, Cause, Evidence, Object, Site};
@@ -14,6 +15,8 @@ use crate::base::ids::{Position, StackIx};
 use crate::base::interval::Interval;
 use crate::base::limits;
 use crate::source::plan::is_blocked_since;
+
+const NORMAL_PRIORITY: i32 = 120;
 
 pub struct Dispatcher {
     out: Ingested,
@@ -116,6 +119,11 @@ impl Dispatcher {
                     {
                         (detail.site, *sites) = (Some(Site::new(*site)), later);
                     }
+                    if switch.preempted
+                        && switch.sample.is_some_and(|of| of.priority > NORMAL_PRIORITY)
+                    {
+                        self.out.niced.extend(self.threads.thread(tid));
+                    }
                     let step = Step::SwitchOut { preempted: switch.preempted, detail };
                     self.threads.step(tid, time, step, &mut self.out);
                     if time < self.lost_until {
@@ -145,8 +153,16 @@ impl Dispatcher {
                 let Present { pid, parent, first_seen, .. } = **present;
                 let how =
                     if self.is_opening { Introduction::Restated } else { Introduction::Found };
-                let arrival =
-                    Arrival { time, pid, tid, parent, first_seen, comm: present.comm.clone(), how };
+                let arrival = Arrival {
+                    time,
+                    pid,
+                    tid,
+                    parent,
+                    creator: None,
+                    first_seen,
+                    comm: present.comm.clone(),
+                    how,
+                };
                 if self.is_opening && matches!(phase, Phase::Waiting(_) | Phase::Unseen { .. }) {
                     self.unresolved.push((self.out.seams.prologues.len(), (**present).clone()));
                 }
@@ -157,7 +173,9 @@ impl Dispatcher {
                 let queued = Phase::Waiting(OpenWait::new(Some(time), Cause::Queued, None));
                 let parent = (fork.parent_pid.0 != 0).then_some(fork.parent_pid);
                 let (pid, comm, how) = (fork.pid, fork.comm.clone(), Introduction::Forked);
-                let arrival = Arrival { time, pid, tid, parent, first_seen: time, comm, how };
+                let creator = self.threads.thread(fork.parent_tid);
+                let arrival =
+                    Arrival { time, pid, tid, parent, creator, first_seen: time, comm, how };
                 let phase = if is_lost { Phase::Unknown } else { queued };
                 self.threads.add(arrival, phase, false, &mut self.out);
             }
@@ -193,6 +211,37 @@ impl Dispatcher {
                 let actor = self.threads.actor(tid, &mut self.out);
                 self.out.text_bytes += counter.name.as_bytes().len();
                 self.out.counters.push((actor, (**counter).clone()));
+            }
+            EventKind::LockName(name) => {
+                self.out.add_change(Change::LockName(leader, (**name).clone()));
+            }
+            EventKind::Socket(socket) => self.out.add_change(Change::Socket(socket.clone())),
+            _ => self.handle_clue(event),
+        }
+    }
+
+    fn handle_clue(&mut self, event: &Event) {
+        let Event { time, cpu, tid, .. } = *event;
+        let Some(thread) = self.threads.thread(tid) else { return };
+        match &event.kind {
+            EventKind::Holder(holder) => {
+                let actor = self.threads.actor(holder.tid, &mut self.out);
+                let fact = Owner { actor, is_process: holder.is_process };
+                self.out.clues.owners.push(Clue { thread, time, fact });
+            }
+            &EventKind::Ready(fact) => self.out.clues.ready.push(Clue { thread, time, fact }),
+            EventKind::Throttled(throttled) => {
+                let Throttled { since, cgroup, quota, period } = (**throttled).clone();
+                self.threads.step(tid, time, Step::Throttled(since), &mut self.out);
+                self.out.text_bytes += cgroup.as_bytes().len();
+                let fact =
+                    Throttle { since, cpu, quota: Quota { cgroup, allowance: quota, period } };
+                self.out.clues.throttles.push(Clue { thread, time, fact });
+            }
+            EventKind::Rival(rival) => {
+                let actor = self.threads.actor(rival.tid, &mut self.out);
+                let time = Interval { start: rival.since, end: time };
+                self.out.clues.rivals.push(RivalRun { actor, time, cpu });
             }
             _ => {}
         }
@@ -266,7 +315,8 @@ impl Dispatcher {
     fn wake(&mut self, time: Nanos, wakeup: &Wakeup) -> Wake {
         let by = match wakeup.waker {
             Waker::Thread(tid) => self.threads.actor(tid, &mut self.out),
-            Waker::HardInterrupt | Waker::Timer => Actor::HardInterrupt,
+            Waker::HardInterrupt => Actor::HardInterrupt,
+            Waker::Timer => Actor::Timer,
             Waker::SoftInterrupt => Actor::SoftInterrupt,
             _ => Actor::Invisible,
         };
@@ -282,7 +332,10 @@ fn is_site_only(sample: &Sample) -> bool {
 
 #[inline]
 fn is_scheduling(kind: &EventKind) -> bool {
-    matches!(kind, EventKind::SwitchIn | EventKind::SwitchOut(_) | EventKind::Wakeup(_))
+    matches!(
+        kind,
+        EventKind::SwitchIn | EventKind::SwitchOut(_) | EventKind::Wakeup(_) | EventKind::Ready(_)
+    )
 }
 
 #[inline]

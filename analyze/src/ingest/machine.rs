@@ -6,7 +6,7 @@
 use offtrace_format::{Cpu, Nanos, State};
 
 use super::slice::{
-    Actor, Cause, Evidence, IdMap, Missing, Object, Run, Site, Slice, Unknown, Wait,
+    Actor, Cause, CpuNumber, Evidence, IdMap, Missing, Object, Run, Site, Slice, Unknown, Wait,
 };
 use crate::base::ids::{StackIx, ThreadIx};
 use crate::base::interval::Interval;
@@ -30,6 +30,8 @@ pub enum Step {
         since: Nanos,
         detail: Detail,
     },
+    /// A CPU quota has held it back since this time.
+    Throttled(Nanos),
     Exit,
     /// Nothing is known from here on: records were lost, or the recording ends.
     Edge,
@@ -134,11 +136,12 @@ pub struct OpenWait {
     pub wake: Option<Wake>,
     /// A wake-up just before the switch-out. It may have cancelled an earlier sleep instead.
     pub early_wake: Option<Wake>,
+    pub throttled: Nanos,
 }
 
 impl OpenWait {
     pub fn new(began: Option<Nanos>, cause: Cause, detail: Option<Detail>) -> Self {
-        Self { began, cause, detail, wake: None, early_wake: None }
+        Self { began, cause, detail, wake: None, early_wake: None, throttled: Nanos::ZERO }
     }
 
     #[inline(always)]
@@ -237,6 +240,12 @@ impl Machine {
                 return None;
             }
             (Step::Probed { .. }, Phase::Running { .. }) => return None,
+
+            (Step::Throttled(since), Phase::Waiting(wait)) => {
+                wait.throttled += time - since;
+                return None;
+            }
+            (Step::Throttled(_), _) => return None,
         };
         Some(self.close(time, step, next))
     }
@@ -255,7 +264,7 @@ impl Machine {
             Phase::Unknown => unknown(None),
             Phase::Running { .. } if is_switch_in => unknown(Some(Missing::SwitchOut)),
             Phase::Running { cpu, .. } => ran(Some(cpu)),
-            Phase::Waiting(wait) if is_switch_in || is_edge => self.waited(time, wait, is_edge),
+            Phase::Waiting(wait) if is_switch_in || is_edge => self.waited(time, wait, step),
             Phase::Waiting(_) => unknown(Some(Missing::SwitchIn)),
             // Only a running thread can switch out, exec or exit.
             Phase::Unseen { probe, .. } if !is_switch_in && !is_edge => match probe {
@@ -271,13 +280,14 @@ impl Machine {
                     (None, Some(_), None) => Cause::Queued,
                     _ => Cause::Slept,
                 };
-                self.waited(time, OpenWait { wake, ..OpenWait::new(None, cause, asleep) }, is_edge)
+                self.waited(time, OpenWait { wake, ..OpenWait::new(None, cause, asleep) }, step)
             }
         }
     }
 
     #[inline(always)]
-    fn waited(&self, Interval { start, end }: Interval, open: OpenWait, is_cut: bool) -> Slice {
+    fn waited(&self, Interval { start, end }: Interval, open: OpenWait, step: Step) -> Slice {
+        let is_cut = matches!(step, Step::Edge);
         // Only a switch-in without a later wake-up proves that the early one was for this wait.
         let wake = open.wake.or(open.early_wake.filter(|_| !is_cut));
         let wake = wake.filter(|_| open.cause == Cause::Slept);
@@ -305,6 +315,8 @@ impl Machine {
             site: open.detail.and_then(|detail| detail.site),
             actor,
             waker_stack: wake.and_then(|wake| wake.stack),
+            cpu: if let Step::SwitchIn(cpu) = step { CpuNumber::new(cpu) } else { None },
+            is_throttled: open.throttled + open.throttled > end - ready,
             is_cut_at_start: open.began.is_none_or(|began| began < start),
             is_cut_at_end: is_cut,
         })

@@ -3,6 +3,7 @@
 //! It needs no other segment, so segments are ingested in parallel. Its threads, outsiders and
 //! stacks are numbered within the segment, until the model translates them.
 
+pub mod clues;
 pub mod counts;
 pub mod events;
 pub mod machine;

@@ -1,8 +1,9 @@
 //! What one segment comes to on its own.
 
-use offtrace_format::{Counter, Descriptor, Dictionary, Nanos, Pid, Text, Tid};
-use rustc_hash::FxHashMap;
+use offtrace_format::{Counter, Descriptor, Dictionary, LockName, Nanos, Pid, Socket, Text, Tid};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::clues::Clues;
 use super::counts::EventCounts;
 use super::machine::{Machine, OpenWait, Phase, Step};
 use super::slice::{Actor, Slice, Slices};
@@ -16,7 +17,11 @@ pub struct Ingested {
     pub time: Interval,
     /// Those that no other segment has a say in.
     pub slices: Slices,
-    pub keeps_runs: bool,
+    /// Shorter runs are dropped.
+    pub min_run: Nanos,
+    pub clues: Clues,
+    /// The threads that were preempted while their priority was lowered.
+    pub niced: FxHashSet<ThreadIx>,
     pub cpu_samples: Vec<CpuSample>,
     /// The readings inside the window. One can come just after its thread's exit.
     pub counters: Vec<(Actor, Counter)>,
@@ -85,6 +90,8 @@ pub enum Change {
     Title(Pid, Option<Text>),
     Cgroup(Pid, Text),
     Descriptor(Pid, Nanos, Descriptor),
+    LockName(Pid, LockName),
+    Socket(Box<Socket>),
 }
 
 pub struct Arrival {
@@ -92,6 +99,8 @@ pub struct Arrival {
     pub pid: Pid,
     pub tid: Tid,
     pub parent: Option<Pid>,
+    /// The thread that forked it, or whose exec it continues.
+    pub creator: Option<ThreadIx>,
     /// With the tid, it identifies the thread.
     pub first_seen: Nanos,
     pub comm: Text,
@@ -119,7 +128,9 @@ impl Ingested {
             | Change::Renamed(_, text)
             | Change::Title(_, Some(text))
             | Change::Cgroup(_, text)
+            | Change::LockName(_, LockName { symbol: text, .. })
             | Change::Descriptor(.., Descriptor { target: text, .. }) => text.as_bytes().len(),
+            Change::Socket(socket) => socket_bytes(socket),
             _ => 0,
         };
         self.changes.push(change);
@@ -127,15 +138,21 @@ impl Ingested {
 
     #[inline(always)]
     pub fn add_slice(&mut self, slice: Slice) {
-        add_slice(slice, &mut self.slices, &mut self.counts, self.keeps_runs);
+        add_slice(slice, &mut self.slices, &mut self.counts, self.min_run);
     }
 }
 
+pub fn socket_bytes(socket: &Socket) -> usize {
+    let peer = socket.peer.iter().map(|(_, comm)| comm);
+    let texts = [&socket.protocol, &socket.local, &socket.remote].into_iter().chain(peer);
+    size_of::<Socket>() + texts.map(|text| text.as_bytes().len()).sum::<usize>()
+}
+
 #[inline(always)]
-pub fn add_slice(slice: Slice, slices: &mut Slices, counts: &mut EventCounts, keeps_runs: bool) {
+pub fn add_slice(slice: Slice, slices: &mut Slices, counts: &mut EventCounts, min_run: Nanos) {
     match slice {
         Slice::Wait(wait) if wait.start < wait.end => slices.waits.push(wait),
-        Slice::Run(run) if keeps_runs && !run.time.is_empty() => slices.runs.push(run),
+        Slice::Run(run) if run.time.length() >= min_run => slices.runs.push(run),
         Slice::Unknown(unknown, missing) => {
             counts.note_missing(missing);
             slices.unknown.extend((!unknown.time.is_empty()).then_some(unknown));

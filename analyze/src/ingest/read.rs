@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::mpsc::sync_channel;
 use std::thread;
 
-use offtrace_format::{Chunk, Fault};
+use offtrace_format::{Chunk, Fault, Nanos};
 
 use super::events::Dispatcher;
 use super::output::Ingested;
@@ -23,7 +23,7 @@ const CHUNKS_AHEAD: usize = 2;
 pub struct Options {
     pub window: Interval,
     pub purpose: Purpose,
-    pub keeps_runs: bool,
+    pub min_run: Nanos,
     /// There is a core to spare for decoding the chunks.
     pub decodes_apart: bool,
 }
@@ -38,7 +38,7 @@ pub fn ingest(
     let empty = Ingested {
         time: Interval { start: extent.start, end: extent.start },
         slices: Slices { waits, ..Slices::default() },
-        keeps_runs: options.keeps_runs,
+        min_run: options.min_run,
         ..Ingested::default()
     };
     let dispatcher = Dispatcher::new(empty, options.window, options.purpose == Purpose::LastNames);

@@ -55,6 +55,10 @@ pub struct Wait {
     /// Who woke it, or who preempted it.
     pub actor: Option<Actor>,
     pub waker_stack: Option<StackIx>,
+    /// Where it ran next.
+    pub cpu: Option<CpuNumber>,
+    /// A CPU quota caused most of its runnable part.
+    pub is_throttled: bool,
     /// It began earlier than `start`.
     pub is_cut_at_start: bool,
     /// It went on after `end`.
@@ -91,13 +95,14 @@ impl Wait {
     }
 
     pub fn preemptor(&self) -> Option<Actor> {
-        self.actor.filter(|_| self.cause == Cause::Preempted)
+        self.actor.filter(|_| self.cause == Cause::Preempted && !self.is_throttled)
     }
 
     #[inline]
     pub fn kind(&self) -> WaitKind {
-        let Self { cause, state, stack, evidence, .. } = *self;
-        WaitKind { cause, state, stack, is_estimated: evidence == Evidence::Estimated }
+        let Self { cause, state, stack, evidence, is_throttled, .. } = *self;
+        let is_estimated = evidence == Evidence::Estimated;
+        WaitKind { cause, state, stack, is_estimated, is_throttled }
     }
 
     /// The part that lies inside `window`, if there is any.
@@ -122,6 +127,7 @@ pub struct WaitKind {
     pub state: State,
     pub stack: Option<StackIx>,
     pub is_estimated: bool,
+    pub is_throttled: bool,
 }
 
 impl WaitKind {
@@ -132,6 +138,7 @@ impl WaitKind {
         stack << 32
             | u64::from(self.state.0) << 16
             | (self.cause as u64) << 8
+            | u64::from(self.is_throttled) << 1
             | u64::from(self.is_estimated)
     }
 }
@@ -186,18 +193,32 @@ impl Site {
     }
 }
 
-/// In two halves, which need less padding in a wait.
+/// A CPU in few bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+pub struct CpuNumber(NonZeroU16);
+
+impl CpuNumber {
+    #[inline]
+    pub fn new(cpu: Cpu) -> Option<Self> {
+        NonZeroU16::MIN.checked_add(cpu.0.try_into().ok()?).map(Self)
+    }
+}
+
+/// Without its top byte, which in user space is 0 or a tag that a futex ignores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
-pub struct Address([u32; 2]);
+pub struct Address([u8; 7]);
 
 impl Address {
     #[inline]
     pub fn new(address: u64) -> Self {
-        Self([(address >> 32) as u32, address as u32])
+        let [_, bytes @ ..] = address.to_be_bytes();
+        Self(bytes)
     }
 
+    #[inline]
     pub fn get(self) -> u64 {
-        u64::from(self.0[0]) << 32 | u64::from(self.0[1])
+        let [a, b, c, d, e, f, g] = self.0;
+        u64::from_be_bytes([0, a, b, c, d, e, f, g])
     }
 }
 
@@ -211,6 +232,8 @@ pub enum Actor {
     Invisible,
     HardInterrupt,
     SoftInterrupt,
+    /// The wait's own timeout.
+    Timer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -224,7 +247,7 @@ pub struct Waker {
 pub struct Slices {
     pub waits: Vec<Wait>,
     pub unknown: Vec<Unknown>,
-    /// Most views do without, and leave it empty.
+    /// Only those that are long enough for the view. Most views do without.
     pub runs: Vec<Run>,
 }
 

@@ -96,7 +96,9 @@ impl ThreadTracker {
         let pid = Pid(tid.0);
         if exec.former_tid != tid {
             let (comm, how) = (exec.comm.clone(), Introduction::Found);
-            let heir = Arrival { time, pid, tid, parent: None, first_seen: time, comm, how };
+            let creator = self.thread(exec.former_tid);
+            let heir =
+                Arrival { time, pid, tid, parent: None, creator, first_seen: time, comm, how };
             self.add(heir, Phase::Running { cpu, wake: None }, false, out);
             // It has been running under the leader's tid, so its own last wait never ended.
             self.end_unseen(exec.former_tid, time, out);

@@ -128,9 +128,9 @@ fn sum_segment<'a>(
     let Job { entry, window, purpose, .. } = job;
     let is_in_window = purpose == Purpose::Window;
     let is_kept = keeps_slices && is_in_window;
-    let keeps_runs = scope.wants_runs && is_kept;
+    let min_run = if is_kept { scope.min_run } else { Nanos::MAX };
     let decodes_apart = workers.has_spare_cores() && is_in_window;
-    let options = read::Options { window, purpose, keeps_runs, decodes_apart };
+    let options = read::Options { window, purpose, min_run, decodes_apart };
     let mut segment = ingest(entry, options, workers.table())?;
     let own_wait_count = segment.slices.waits.len();
 
@@ -202,7 +202,7 @@ fn add_segment(model: &mut Model, stitcher: &mut Stitcher, summed: Summed) -> Re
         purpose,
         time: segment.time,
         own_wait_count,
-        kept: is_kept.then_some(segment.slices).into(),
+        kept: is_kept.then_some((segment.slices, segment.clues)).into(),
         wait_totals: spool.store(&wait_totals)?,
         ids: spool.store(&ids)?,
         stitched: spool.store(&slices)?,

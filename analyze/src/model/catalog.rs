@@ -4,12 +4,16 @@ use std::collections::BTreeSet;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use indexmap::IndexSet;
-use offtrace_format::{Header, Nanos, Pid, Text, Tid};
+use indexmap::{IndexMap, IndexSet};
+use offtrace_format::{Header, LockName, Nanos, Pid, Socket, Text, Tid};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::base::ids::{List, OutsiderIx, Position, ProcessIx, RecordingIx, TargetIx, ThreadIx};
+use crate::base::ids::{
+    List, OutsiderIx, Position, ProcessIx, RecordingIx, SocketIx, TargetIx, ThreadIx,
+};
 use crate::base::interval::Interval;
-use crate::ingest::slice::Actor;
+use crate::ingest::output::socket_bytes;
+use crate::ingest::slice::{Actor, Address};
 
 #[derive(Default)]
 pub struct Catalog {
@@ -19,6 +23,8 @@ pub struct Catalog {
     outsiders: IndexSet<Outsider>,
     /// The files, pipes and sockets that descriptors referred to.
     targets: IndexSet<Text>,
+    lock_names: FxHashMap<(ProcessIx, Address), LockName>,
+    sockets: IndexMap<(RecordingIx, u64), Socket, FxBuildHasher>,
     /// The bytes of all names above.
     pub text_bytes: usize,
 }
@@ -45,6 +51,20 @@ impl Recording {
         self.header.start_unix + self.since_start(time)
     }
 
+    /// It launched its target, which is then its first process.
+    pub fn is_of_command(&self) -> bool {
+        let is_attached = |target: &Text| {
+            let heads: [&[u8]; 4] = [b"pid ", b"tid ", b"cgroup ", b"all processes"];
+            heads.iter().any(|head| target.as_bytes().starts_with(head))
+        };
+        !self.has("imported") && self.header.option("target").is_some_and(|it| !is_attached(it))
+    }
+
+    /// Its recorder notes when a CPU quota holds a thread back.
+    pub fn has_quotas(&self) -> bool {
+        self.header.option("capture").is_some() && !self.has("imported")
+    }
+
     pub fn has(&self, option: &str) -> bool {
         self.header.option(option).is_some_and(|value| value.as_bytes() != b"no")
     }
@@ -68,6 +88,10 @@ pub struct Process {
 pub struct Thread {
     pub process: ProcessIx,
     pub tid: Tid,
+    /// The recorded thread that forked it.
+    pub creator: Option<ThreadIx>,
+    /// It was seen to run at a lowered priority.
+    pub is_niced: bool,
     /// Its last name.
     pub comm: Text,
     /// Its time in the recording, clipped to the time filters.
@@ -197,5 +221,42 @@ impl Catalog {
         let (position, is_new) = self.targets.insert_full(target);
         self.text_bytes += if is_new { bytes } else { 0 };
         TargetIx::new(position)
+    }
+
+    pub fn lock_name(&self, process: ProcessIx, address: Address) -> Option<&LockName> {
+        self.lock_names.get(&(process, address))
+    }
+
+    pub(super) fn add_lock_name(&mut self, process: ProcessIx, name: LockName) {
+        let bytes = size_of::<LockName>() + name.symbol.as_bytes().len();
+        let known = self.lock_names.insert((process, Address::new(name.address)), name);
+        self.text_bytes += if known.is_none() { bytes } else { 0 };
+    }
+
+    pub fn socket(&self, at: SocketIx) -> &Socket {
+        &self.sockets[at.get()]
+    }
+
+    pub fn has_sockets(&self) -> bool {
+        !self.sockets.is_empty()
+    }
+
+    pub fn find_socket(&self, recording: RecordingIx, inode: u64) -> Option<SocketIx> {
+        self.sockets.get_index_of(&(recording, inode)).map(SocketIx::new)
+    }
+
+    pub fn socket_of_target(&self, recording: RecordingIx, target: TargetIx) -> Option<SocketIx> {
+        let inode = self.target(target).as_bytes().strip_prefix(b"socket:[")?.strip_suffix(b"]")?;
+        self.find_socket(recording, str::from_utf8(inode).ok()?.parse().ok()?)
+    }
+
+    /// A later reading can add the peer, but does not take it away.
+    pub(super) fn add_socket(&mut self, recording: RecordingIx, socket: Socket) {
+        let (key, bytes) = ((recording, socket.inode), socket_bytes(&socket));
+        let known = self.sockets.get(&key);
+        self.text_bytes += if known.is_none() { bytes } else { 0 };
+        if known.is_none_or(|known| known.peer.is_none()) {
+            self.sockets.insert(key, socket);
+        }
     }
 }

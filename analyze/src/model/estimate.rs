@@ -241,6 +241,8 @@ mod tests {
                 end,
                 thread: ThreadIx::new(0),
                 cause: Cause::Slept,
+                cpu: None,
+                is_throttled: false,
                 state: State::SLEEPING,
                 stack: sample.map(|(stack, _)| StackIx::new(stack)),
                 object: None,

@@ -2,8 +2,9 @@
 
 use super::catalog::Catalog;
 use super::descriptors::Descriptors;
-use crate::base::ids::RecordingIx;
+use crate::base::ids::{RecordingIx, SocketIx};
 use crate::base::interval::Interval;
+use crate::ingest::clues::{Clues, during};
 use crate::ingest::slice::{IdMap, Object, Slices, Wait};
 
 pub struct Segment {
@@ -15,6 +16,7 @@ pub struct Segment {
     pub slices: Slices,
     /// Those that are under way at its end, and belong to a later one. Only a backward scan knows.
     pub unfinished: Slices,
+    pub clues: Clues,
     pub(super) descriptors: Descriptors,
 }
 
@@ -24,6 +26,17 @@ impl Segment {
         let Some(Object::Descriptor(number)) = wait.object else { return wait.object };
         let target = self.descriptors.target(catalog.threads[wait.thread].process, number, wait);
         target.map(Object::Target).or(wait.object)
+    }
+
+    /// The socket that one of its waits was for, or that ended its poll.
+    pub fn socket(&self, wait: &Wait, catalog: &Catalog) -> Option<SocketIx> {
+        if !catalog.has_sockets() {
+            return None;
+        } else if let Some(ready) = during(&self.clues.ready, wait).first() {
+            return catalog.find_socket(self.recording, ready.fact);
+        }
+        let Some(Object::Target(target)) = self.object(wait, catalog) else { return None };
+        catalog.socket_of_target(self.recording, target)
     }
 }
 

@@ -47,7 +47,7 @@ impl Stitched {
     fn add(&mut self, slice: Option<Slice>) {
         slice
             .into_iter()
-            .for_each(|slice| add_slice(slice, &mut self.slices, &mut self.counts, true));
+            .for_each(|slice| add_slice(slice, &mut self.slices, &mut self.counts, Nanos(1)));
     }
 }
 
@@ -82,7 +82,8 @@ impl Stitcher {
         let (mut first_seen, mut known) = (Vec::new(), FxHashMap::default());
         for change in take(&mut segment.changes) {
             match change {
-                Change::Arrived(arrival) => {
+                Change::Arrived(mut arrival) => {
+                    arrival.creator = arrival.creator.map(|thread| out.ids.thread(thread));
                     first_seen.push(arrival.first_seen);
                     let (thread, survivor) = self.identify(arrival, catalog, &mut out);
                     out.ids.threads.push(thread);
@@ -90,6 +91,10 @@ impl Stitcher {
                 }
                 other => self.apply(other, catalog, &mut out),
             }
+        }
+
+        for thread in take(&mut segment.niced) {
+            catalog.threads[out.ids.thread(thread)].is_niced = true;
         }
 
         let Seams { prologues, survivors, others } = take(&mut segment.seams);
@@ -184,6 +189,12 @@ impl Stitcher {
                     replace(slot, Some(cgroup), &mut catalog.text_bytes);
                 }
             }
+            Change::LockName(pid, name) => {
+                if let Some(&process) = self.processes.get(&pid) {
+                    catalog.add_lock_name(process, name);
+                }
+            }
+            Change::Socket(socket) => catalog.add_socket(self.recording, *socket),
             Change::Descriptor(pid, end, reading) => {
                 let Some(&process) = self.processes.get(&pid) else { return };
                 let (number, time) = (reading.number, Interval { start: reading.since, end });
@@ -196,18 +207,18 @@ impl Stitcher {
     }
 
     fn add_thread(&mut self, arrival: Arrival, catalog: &mut Catalog) -> ThreadIx {
-        let Arrival { time, pid, tid, parent, comm, how, .. } = arrival;
+        let Arrival { time, pid, tid, parent, creator, comm, how, .. } = arrival;
         let (thread, was_forked) =
             (ThreadIx::new(catalog.threads.len()), how == Introduction::Forked);
-        let creator =
+        let forker =
             parent.filter(|_| was_forked).and_then(|pid| self.processes.get(&pid).copied());
         if was_forked && parent != Some(pid) {
             self.processes.remove(&pid);
         }
         let life = Interval { start: time, end: time };
         let process = *self.processes.entry(pid).or_insert_with(|| {
-            let creator = creator.map(|creator| &catalog.processes[creator]);
-            let inherited = creator.map(|of| (of.title.clone(), of.cgroup.clone()));
+            let forker = forker.map(|forker| &catalog.processes[forker]);
+            let inherited = forker.map(|of| (of.title.clone(), of.cgroup.clone()));
             let (title, cgroup) = inherited.unwrap_or_default();
             catalog.processes.push(Process {
                 recording: self.recording,
@@ -228,7 +239,16 @@ impl Stitcher {
         }
         catalog.text_bytes += comm.as_bytes().len();
         let (parts, sleeps) = (Parts::default(), Sleeps::default());
-        catalog.threads.push(Thread { process, tid, comm, observed: life, parts, sleeps })
+        catalog.threads.push(Thread {
+            process,
+            tid,
+            creator,
+            is_niced: false,
+            comm,
+            observed: life,
+            parts,
+            sleeps,
+        })
     }
 
     /// Ends a thread whose exit was not seen, where it was last known.

@@ -19,6 +19,7 @@ use crate::base::interval::Interval;
 use crate::base::parallel;
 use crate::base::progress::Progress;
 use crate::base::spool::Spool;
+use crate::ingest::clues::Clues;
 use crate::ingest::counts::EventCounts;
 use crate::ingest::read::{self, ingest};
 use crate::ingest::slice::{Cause, IdMap, Slices, Wait, Waker};
@@ -36,7 +37,8 @@ pub struct Scope {
     pub estimates: bool,
     /// Read past the window's end, to learn who woke the waits that cross it.
     pub wants_late_wakers: bool,
-    pub wants_runs: bool,
+    /// Shorter runs are not kept.
+    pub min_run: Nanos,
 }
 
 pub struct Model {
@@ -68,7 +70,7 @@ pub(super) struct StoredSegment {
     /// To tell whether a second reading finds the same.
     pub own_wait_count: usize,
     /// Its own slices from the first reading, if the input is small. The first scan takes them.
-    pub kept: Mutex<Option<Slices>>,
+    pub kept: Mutex<Option<(Slices, Clues)>>,
     pub wait_totals: Range<u64>,
     pub ids: Range<u64>,
     pub stitched: Range<u64>,
@@ -118,15 +120,7 @@ impl Model {
         work: impl Fn(&Segment) -> Part + Sync,
         mut take: impl FnMut(Part),
     ) -> Result<(), Error> {
-        let (store, mut later) = (&self.segments, Slices::default());
-        let jobs = store.stored.iter().enumerate().rev().map(|(position, stored)| {
-            let (stitched, unfinished) = (self.stitched(position)?, later.clone());
-            later.waits.splice(..0, stitched.waits.iter().copied());
-            later.waits.retain(|wait| wait.start < stored.time.start);
-            later.unknown.extend(&stitched.unknown);
-            later.unknown.retain(|unknown| unknown.time.start < stored.time.start);
-            Ok((position, stitched, unfinished))
-        });
+        let store = &self.segments;
         let work = |(position, stitched, unfinished)| {
             let segment = self.load(position, stitched, unfinished)?;
             let part = work(&segment);
@@ -135,7 +129,7 @@ impl Model {
         };
         self.expect_scan();
         parallel::in_order(
-            jobs,
+            self.backward(),
             || store.workers.count(),
             work,
             |part| {
@@ -143,6 +137,49 @@ impl Model {
                 Ok(())
             },
         )
+    }
+
+    /// Hands out the segments that overlap a time, the last first, while the next is being loaded.
+    pub fn walk_backward(
+        &self,
+        (recording, time): (RecordingIx, Interval),
+        mut take: impl FnMut(&Segment),
+    ) -> Result<(), Error> {
+        let store = &self.segments;
+        let is_needed = |stored: &StoredSegment| {
+            stored.recording == recording && !stored.time.within(time).is_empty()
+        };
+        let needed = store.stored.iter().filter(|stored| is_needed(stored));
+        store.progress.expect(needed.map(|stored| size_bytes(&stored.entry)).sum());
+        parallel::in_order(
+            self.backward()
+                .filter(|job| job.as_ref().map_or(true, |job| is_needed(&store.stored[job.0]))),
+            || store.workers.count() - 1,
+            |(position, stitched, unfinished)| self.load(position, stitched, unfinished),
+            |segment| {
+                take(&segment);
+                store.workers.recycle(segment.slices.waits);
+                Ok(())
+            },
+        )
+    }
+
+    /// Each segment's position, its stitched slices, and those that are under way at its end.
+    fn backward(&self) -> impl Iterator<Item = Result<(usize, Slices, Slices), Error>> {
+        let (mut later, mut recording) = (Slices::default(), None);
+        self.segments.stored.iter().enumerate().rev().map(move |(position, stored)| {
+            if recording.replace(stored.recording) != Some(stored.recording) {
+                later = Slices::default();
+            }
+            let (stitched, unfinished) = (self.stitched(position)?, later.clone());
+            later.waits.splice(..0, stitched.waits.iter().copied());
+            later.waits.retain(|wait| wait.start < stored.time.start);
+            later.unknown.extend(&stitched.unknown);
+            later.unknown.retain(|unknown| unknown.time.start < stored.time.start);
+            later.runs.extend(&stitched.runs);
+            later.runs.retain(|run| run.time.start < stored.time.start);
+            Ok((position, stitched, unfinished))
+        })
     }
 
     fn expect_scan(&self) {
@@ -164,9 +201,7 @@ impl Model {
                 (wait.actor, wait.waker_stack) = (Some(waker.actor), waker.stack);
             }
         }
-        if !self.scope.wants_runs {
-            slices.runs.clear();
-        }
+        slices.runs.retain(|run| run.time.length() >= self.scope.min_run);
         Ok(slices)
     }
 
@@ -181,10 +216,10 @@ impl Model {
         let (ids, window) =
             (store.spool.load(&stored.ids)?, self.catalog.recordings[recording].window);
         let kept = stored.kept.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let own = match kept {
+        let (own, mut clues) = match kept {
             Some(kept) => kept,
             None if stored.purpose == Purpose::Window => self.read_again(stored, &ids)?,
-            None => Slices::default(),
+            None => Default::default(),
         };
         store.progress.advance(size_bytes(&stored.entry));
 
@@ -195,15 +230,16 @@ impl Model {
             readings.into_iter().for_each(|reading| descriptors.add(reading));
         }
         let slices = segment::merge(own, &ids, stitched);
-        Ok(Segment { recording, time, window, slices, unfinished, descriptors })
+        clues.translate(&ids);
+        Ok(Segment { recording, time, window, slices, unfinished, clues, descriptors })
     }
 
-    fn read_again(&self, stored: &StoredSegment, ids: &IdMap) -> Result<Slices, Error> {
+    fn read_again(&self, stored: &StoredSegment, ids: &IdMap) -> Result<(Slices, Clues), Error> {
         let workers = &self.segments.workers;
         let options = read::Options {
             window: self.catalog.recordings[stored.recording].window,
             purpose: Purpose::Window,
-            keeps_runs: self.scope.wants_runs,
+            min_run: self.scope.min_run,
             decodes_apart: workers.has_spare_cores(),
         };
         let mut own = ingest(&stored.entry, options, workers.table())?;
@@ -214,7 +250,7 @@ impl Model {
         if self.scope.estimates && own.may_have_unsampled_waits() {
             estimate(&mut own.slices.waits, std::iter::empty());
         }
-        Ok(own.slices)
+        Ok((own.slices, own.clues))
     }
 }
 

@@ -3,6 +3,7 @@
 //! It looks names up, and analyzes nothing.
 
 pub mod export;
+pub mod naming;
 pub mod phrases;
 pub mod render;
 pub mod views;

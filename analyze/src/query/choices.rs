@@ -56,9 +56,18 @@ pub enum By {
     Preemptor,
     /// Each host
     Host,
+    /// The thread that held the lock
+    Holder,
+    /// The other end of the socket that was waited on
+    Peer,
 }
 
 impl By {
+    /// Running time has no such key.
+    pub(crate) fn is_about_waits(self) -> bool {
+        matches!(self, Self::Object | Self::Waker | Self::Preemptor | Self::Holder | Self::Peer)
+    }
+
     pub(crate) fn noun(self) -> &'static str {
         match self {
             Self::Stack => "stack",
@@ -70,6 +79,8 @@ impl By {
             Self::Waker => "waker",
             Self::Preemptor => "preemptor",
             Self::Host => "host",
+            Self::Holder => "holder",
+            Self::Peer => "peer",
         }
     }
 }

@@ -3,6 +3,7 @@
 pub mod choices;
 pub mod diff;
 pub mod options;
+pub mod path;
 pub mod pattern;
 pub mod reason;
 pub mod wall_clock;

@@ -12,7 +12,7 @@ use crate::query::wall_clock::WallClock;
 /// Monotonic clocks differ between hosts and boots, so the edges are kept by the wall clock.
 #[derive(Clone, Debug, Default)]
 pub struct Window {
-    from_unix: Option<Nanos>,
+    pub from_unix: Option<Nanos>,
     until_unix: Option<Nanos>,
     /// The zone that a moment without one was taken in.
     pub assumed_zone: Option<String>,

@@ -6,14 +6,15 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
-use offtrace_analyze::{By, Diff, Error, Export, Format, Input, Query, View, Weight};
+use offtrace_analyze::{By, CriticalPath, Diff, Error, Export, Format, Input, Query, View, Weight};
 
-use crate::filters::{Filters, Scope, Stacks};
+use crate::filters::{At, Filters, Scope, Stacks};
 use crate::manual;
 
 const EXAMPLES: &str = "\
 Examples:
   analyze                                   a summary of offcpu.trace
+  analyze path -t 4021 --at 1.5s            what that wait was really waiting for
   analyze flamegraph -o offcpu.svg          a flame graph
   analyze top --by reason --hide-idle       time by reason
   analyze longest --state D --min 10ms      the longest uninterruptible waits
@@ -39,12 +40,24 @@ pub struct Cli {
     /// Print the man page
     #[arg(long, exclusive = true, display_order = 998)]
     man: bool,
+    /// How the summary is written
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: Format,
     #[command(flatten)]
     common: Common,
 }
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// What went wrong, worst first, and where the time went; the default
+    Summary(Tabled),
+    /// The critical path of the command, the worst stall, a thread (-t) or a wait (--at)
+    Path {
+        #[command(flatten)]
+        at: At,
+        #[command(flatten)]
+        tabled: Tabled,
+    },
     /// One line for each stack, in microseconds, for other flame graph tools
     Folded(Drawn),
     /// An SVG flame graph
@@ -139,7 +152,13 @@ struct Common {
 struct Drawn {
     /// What a stack weighs
     #[arg(long, default_value = "off-cpu", ignore_case = true)]
+    #[arg(default_value_if("critical_path", "true", "wall"))]
     weight: Weight,
+    /// Only the time on the critical path that `path` shows, running time too
+    #[arg(long, conflicts_with = "wakers")]
+    critical_path: bool,
+    #[command(flatten)]
+    at: At,
     /// Add the waker to each stack; its own stack needs `record --waker-stacks`
     #[arg(long)]
     wakers: bool,
@@ -241,15 +260,13 @@ fn task(cli: Cli) -> Result<Task, clap::Error> {
                 format!("the view comes first: analyze {} [OPTIONS] [TRACE]...", view.display());
             return Err(Cli::command().error(ErrorKind::InvalidSubcommand, message));
         }
-        return Ok(Task { shows_warnings: true, ..cli.common.task(View::summary()) });
+        return Ok(Tabled { format: cli.format, common: cli.common }.summary());
     };
     Ok(match command {
-        Command::Folded(Drawn { weight, wakers, common }) => {
-            common.task(View::folded(weight, wakers))
-        }
-        Command::Flamegraph(Drawn { weight, wakers, common }) => {
-            common.task(View::flamegraph(weight, wakers))
-        }
+        Command::Summary(tabled) => tabled.summary(),
+        Command::Path { at, tabled } => tabled.task(|format| View::path(at.path(), format)),
+        Command::Folded(drawn) => drawn.task(View::folded, View::path_folded)?,
+        Command::Flamegraph(drawn) => drawn.task(View::flamegraph, View::path_flamegraph)?,
         Command::Top { by, weight, ranked: Ranked { limit, tabled } } => {
             tabled.task(|format| View::top(by, weight, limit, format))
         }
@@ -318,7 +335,29 @@ impl Common {
     }
 }
 
+impl Drawn {
+    fn task(
+        self,
+        of_all: fn(Weight, bool) -> View,
+        of_path: fn(CriticalPath, Weight) -> View,
+    ) -> Result<Task, clap::Error> {
+        let view = match self.critical_path {
+            true => of_path(self.at.path(), self.weight),
+            false if self.at.is_given() => {
+                return Err(Cli::command()
+                    .error(ErrorKind::MissingRequiredArgument, "--at needs --critical-path"));
+            }
+            false => of_all(self.weight, self.wakers),
+        };
+        Ok(self.common.task(view))
+    }
+}
+
 impl Tabled {
+    fn summary(self) -> Task {
+        Task { shows_warnings: self.format == Format::Table, ..self.task(View::summary_as) }
+    }
+
     fn task(self, view: impl FnOnce(Format) -> View) -> Task {
         self.common.task(view(self.format))
     }

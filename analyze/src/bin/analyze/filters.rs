@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use offtrace_analyze::{Frames, ParseError, Pattern, Query, Reason, ReasonRule, WallClock};
+use offtrace_analyze::{
+    CriticalPath, Frames, ParseError, Pattern, Query, Reason, ReasonRule, WallClock,
+};
 use offtrace_format::{IdList, Nanos, ParseTimeError, Pid, State, Tid};
 
 const STATES: &str = "RSDTtXZPI?";
@@ -23,6 +25,13 @@ pub struct Scope {
     /// Only the time up to here
     #[arg(long, value_name = "TIME", value_parser = moment)]
     until: Option<Moment>,
+}
+
+#[derive(Debug, Args)]
+pub struct At {
+    /// Follow the wait at this time, which is written as for --from
+    #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with_all = ["from", "until"])]
+    at: Option<Moment>,
 }
 
 /// One of the two is set.
@@ -46,7 +55,7 @@ pub struct Filters {
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = state)]
     state: Vec<State>,
     /// Only time with these reasons: lock, condition, disk, network, pipe, poll, sleep, child,
-    /// page-fault, memory, stopped, cpu, idle, other
+    /// page-fault, memory, stopped, cpu, idle, other, throttled, gil, gc
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     reason: Vec<Reason>,
     /// Only waits of at least this length; it needs a unit
@@ -100,6 +109,18 @@ pub struct Stacks {
     /// Do not ask the servers in DEBUGINFOD_URLS
     #[arg(long, help_heading = "Symbols")]
     no_debuginfod: bool,
+}
+
+impl At {
+    pub fn is_given(&self) -> bool {
+        self.at.is_some()
+    }
+
+    pub fn path(self) -> CriticalPath {
+        let mut path = CriticalPath::default();
+        (path.at, path.at_clock) = self.at.unwrap_or_default();
+        path
+    }
 }
 
 impl Scope {

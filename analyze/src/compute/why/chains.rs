@@ -4,25 +4,26 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use offtrace_format::Nanos;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::forest::Load;
-use super::graph::{Link, OffCpuSlices, WakeGraph};
+use super::graph::{Link, OffCpuSlices};
 use super::step::{Head, Step, Vocabulary};
 use super::sweep::{ChainEnd, Times, WALKED, sweep};
 use super::tree::{self, ChainTree, Root, TreeRow};
 use super::walk::walk;
 use crate::base::ids::Position;
 use crate::compute::analysis::{Analysis, Reducer};
+use crate::compute::causes::context::Context;
+use crate::compute::causes::timelines::Timelines;
 use crate::compute::profile::Profile;
 use crate::compute::selection::Selection;
 use crate::ingest::slice::Wait;
 use crate::model::segment::Segment;
 use crate::stacks::classify::reasons::ReasonIx;
 
-/// The groups of a [`Load`]: all waits, those that are walked, and those that are watched.
+/// The groups of a [`Load`]: all waits, and those that are walked.
 const ALL: usize = 0;
-const WATCHED: [usize; 2] = [2, 3];
 
 #[derive(Clone, Copy, Debug)]
 pub struct HeadRow {
@@ -50,38 +51,30 @@ pub struct Chains {
 }
 
 pub struct ChainsReducer<'a> {
-    graph: WakeGraph<'a>,
+    context: Context<'a>,
     selection: &'a Selection,
-    /// The first steps of all selected waits, the largest first. Empty unless all are followed.
+    /// The first steps of all selected waits, the largest first.
     roots: Vec<Root>,
-    /// The first steps that count in more groups than that of all.
-    loads: FxHashMap<Step, Load>,
+    /// Those of them that are walked.
+    walked: FxHashSet<Step>,
     /// By signature: one of those has it. It spares most waits the look-up.
     is_special: Vec<bool>,
 }
 
 impl<'a> ChainsReducer<'a> {
-    /// With a `profile`, all selected waits are followed. The two first steps that are `watched`
-    /// also get heads of their own.
-    pub fn new(
-        analysis: &'a Analysis<'a>,
-        vocabulary: &'a Vocabulary,
-        profile: Option<&Profile>,
-        watched: &[Step],
-    ) -> Self {
-        let roots = profile.map(|profile| roots(analysis, vocabulary, profile)).unwrap_or_default();
+    pub fn new(analysis: &'a Analysis<'a>, vocabulary: &'a Vocabulary, profile: &Profile) -> Self {
+        let roots = roots(analysis, vocabulary, profile);
         let listed = &roots[..tree::listed_count(&roots, total(&roots))];
-        let (mut loads, mut is_special) = (FxHashMap::<Step, Load>::default(), Vec::new());
-        let walked = listed.iter().map(|&(step, ..)| (step, WALKED));
-        for (step, group) in walked.chain(watched.iter().copied().zip(WATCHED)) {
-            loads.entry(step).or_default().0[group] = 1;
+        let (walked, mut is_special) =
+            (FxHashSet::from_iter(listed.iter().map(|of| of.0)), Vec::new());
+        for step in &walked {
             if let Step::Blocked(_, signature) = step {
                 is_special.resize(is_special.len().max(signature.get() + 1), false);
                 is_special[signature.get()] = true;
             }
         }
-        let graph = WakeGraph::new(analysis, vocabulary);
-        Self { graph, selection: &analysis.selection, roots, loads, is_special }
+        let context = Context::new(analysis, vocabulary);
+        Self { context, selection: &analysis.selection, roots, walked, is_special }
     }
 
     pub fn why(&self, chains: &Chains) -> Why {
@@ -98,18 +91,13 @@ impl<'a> ChainsReducer<'a> {
         }
     }
 
-    /// The heads behind each watched first step.
-    pub fn watched(&self, chains: &Chains) -> [Vec<HeadRow>; 2] {
-        WATCHED.map(|group| heads(chains.ends.iter().map(|(&end, times)| (end, times[group]))))
-    }
-
     #[inline]
     fn load_of(&self, wait: &Wait, link: &Link, segment: &Segment) -> Load {
         let is_special = matches!(link.step, Step::Blocked(_, signature)
             if self.is_special.get(signature.get()) == Some(&true));
-        let mut load =
-            is_special.then(|| self.loads.get(&link.step).copied()).flatten().unwrap_or_default();
-        load.0[ALL] = u32::from(!self.roots.is_empty() && is_followed(link.reason, self.selection));
+        let mut load = Load::default();
+        load.0[WALKED] = u32::from(is_special && self.walked.contains(&link.step));
+        load.0[ALL] = u32::from(is_followed(link.reason, self.selection));
         let is_selected = || {
             self.selection.candidate(wait, segment.window).is_some()
                 && self.selection.parts(wait.kind()).blocked
@@ -123,12 +111,16 @@ impl Reducer for ChainsReducer<'_> {
     type Output = Chains;
 
     fn part(&self, segment: &Segment) -> Chains {
-        if self.loads.is_empty() {
+        if self.roots.is_empty() {
             return Chains::default();
         }
-        let all = OffCpuSlices::new(segment);
-        let swept = sweep(&self.graph, all, |wait, link| self.load_of(wait, link, segment));
-        Chains { tree: walk(&self.graph, all, &swept), ends: swept.ends.into_iter().collect() }
+        let last_retries = Timelines::new(&self.context, segment).into_last_retries();
+        let all = OffCpuSlices::new(segment, &last_retries);
+        let swept = sweep(&self.context.graph, all, |wait, link| self.load_of(wait, link, segment));
+        Chains {
+            tree: walk(&self.context.graph, all, &swept),
+            ends: swept.ends.into_iter().collect(),
+        }
     }
 
     fn merge(&self, chains: &mut Chains, part: Chains) {

@@ -8,7 +8,7 @@ const SPARE_STEPS: i64 = 1 << 16;
 
 /// How many blocked waits of each of a few groups point into a subtree.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Load(pub [u32; 4]);
+pub struct Load(pub [u32; 2]);
 
 impl Add for Load {
     type Output = Self;

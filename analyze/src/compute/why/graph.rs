@@ -73,10 +73,10 @@ impl<'a> WakeGraph<'a> {
 
     /// `None` for a wait that has no blocked part in the window.
     #[inline(always)]
-    pub fn link(&self, wait: &Wait) -> Option<Link> {
+    pub fn link(&self, wait: &Wait, last_retry: &Wait) -> Option<Link> {
         let &(signature, reason) = self.kinds.get(&wait.kind().bits())?;
         let step = Step::Blocked(self.name(wait.thread), signature);
-        Some(Link { step, reason, ending: self.ending(wait, reason) })
+        Some(Link { step, reason, ending: self.ending(last_retry, reason) })
     }
 
     #[inline(always)]
@@ -90,6 +90,7 @@ impl<'a> WakeGraph<'a> {
                 return Ending::Thread(waker);
             }
             (_, Some((Actor::Outsider(waker), _))) => Head::Outside(self.outsiders[waker]),
+            (_, Some((Actor::Timer, _))) => Head::Timer,
             (_, Some((Actor::Invisible, _))) => Head::Outside(None),
             (_, Some((actor @ (Actor::HardInterrupt | Actor::SoftInterrupt), stack))) => {
                 let by_stack = stack.and_then(|stack| self.interrupts.get(&stack).copied());
@@ -123,11 +124,22 @@ pub struct OffCpu<'a> {
 pub struct OffCpuSlices<'a> {
     pub segment: &'a Segment,
     pub bounds: Interval,
+    /// For each wait, the last of its stall.
+    last_retries: &'a [u32],
 }
 
 impl<'a> OffCpuSlices<'a> {
-    pub fn new(segment: &'a Segment) -> Self {
-        Self { segment, bounds: segment.time.within(segment.window) }
+    pub fn new(segment: &'a Segment, last_retries: &'a [u32]) -> Self {
+        Self { segment, bounds: segment.time.within(segment.window), last_retries }
+    }
+
+    /// A timed retry is put down to what ended the last.
+    #[inline(always)]
+    pub fn link(&self, graph: &WakeGraph, position: u32, wait: &Wait) -> Option<Link> {
+        match self.last_retries[position as usize] {
+            last if last == position => graph.link(wait, wait),
+            last => graph.link(wait, self.get(last).wait?),
+        }
     }
 
     #[inline]

@@ -135,7 +135,7 @@ mod tests {
         let (mut random, mut is_linked) = (fastrand::Rng::with_seed(1), [false; NODES + 1]);
         for _ in 0..20_000 {
             let (node, other) = (random.usize(1..=NODES), random.usize(1..=NODES));
-            let own = Load([1, node as u32, 0, 0]);
+            let own = Load([1, node as u32]);
             if !is_linked[node] {
                 let root = plain.link(node, other, own);
                 assert_eq!(forest.link(node, other, own), root);

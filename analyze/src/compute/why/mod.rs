@@ -7,7 +7,7 @@
 
 pub mod chains;
 mod forest;
-mod graph;
+pub mod graph;
 mod link_cut;
 pub mod step;
 mod sweep;

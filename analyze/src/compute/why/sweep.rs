@@ -19,7 +19,7 @@ pub const WALKED: usize = 1;
 /// The last step of a chain and its head. The flag says that the step's stack is estimated.
 pub type ChainEnd = (Head, Step, bool);
 /// For each group of a [`Load`].
-pub type Times = [Nanos; 4];
+pub type Times = [Nanos; 2];
 
 #[derive(Default)]
 pub struct Swept {
@@ -154,7 +154,8 @@ impl<'a, F: Forest, L: Fn(&Wait, &Link) -> Load> Sweep<'a, F, L> {
         let Some(&position) = self.threads[node].slices.last() else { return };
         let slice = self.all.get(position);
         self.due.push(Edge::new(slice.time.start, true, node));
-        let Some((wait, link)) = slice.wait.and_then(|wait| Some((wait, self.graph.link(wait)?)))
+        let Some((wait, link)) =
+            slice.wait.and_then(|wait| Some((wait, self.all.link(self.graph, position, wait)?)))
         else {
             return;
         };

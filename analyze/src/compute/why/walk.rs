@@ -111,7 +111,8 @@ impl Walk<'_> {
     }
 
     fn begin(&mut self, position: u32, time: Interval) {
-        if let Some(link) = self.all.get(position).wait.and_then(|wait| self.graph.link(wait))
+        if let Some(link) =
+            self.all.get(position).wait.and_then(|wait| self.all.link(self.graph, position, wait))
             && let Some(node) = self.tree.follow(None, link.step)
         {
             self.pending.push(Pending { node, time, ending: link.ending, hops: 0 });
@@ -140,9 +141,9 @@ impl Walk<'_> {
             Interval { start: self.graph.birth(waker).clamp(whole.start, whole.end), ..whole };
         let slices = self.swept.slices.get(&waker).map_or(&[][..], Vec::as_slice);
         let first = slices.partition_point(|&slice| all.get(slice).time.start >= time.end);
-        let during = slices[first..].iter().map(|&slice| all.get(slice));
+        let during = slices[first..].iter().map(|&position| (position, all.get(position)));
         let (mut off_cpu, mut runnable, mut lost) = (Nanos::ZERO, Nanos::ZERO, Nanos::ZERO);
-        for slice in during.take_while(|slice| slice.time.end > time.start) {
+        for (position, slice) in during.take_while(|(_, slice)| slice.time.end > time.start) {
             let (length, blocked) = (
                 slice.time.within(time).length(),
                 Interval { end: slice.ready, ..slice.time }.within(time),
@@ -153,7 +154,9 @@ impl Walk<'_> {
                 continue;
             };
             runnable += length - blocked.length();
-            let Some(link) = (!blocked.is_empty()).then(|| self.graph.link(wait)).flatten() else {
+            let Some(link) =
+                (!blocked.is_empty()).then(|| all.link(self.graph, position, wait)).flatten()
+            else {
                 continue;
             };
             let Some(next) = self.tree.follow(Some(node), link.step) else {

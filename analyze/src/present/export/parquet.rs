@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 use crate::base::error::Error;
 use crate::compute::activity::Activity;
 use crate::compute::analysis::Analysis;
+use crate::compute::objects::full_name;
 use crate::ingest::slice::Wait;
 use crate::present::phrases::joined;
 
@@ -106,7 +107,11 @@ impl Rows<'_> {
                 texts(waits, waker, |(waker, reason)| analysis.waker_name(waker, reason))
             },
             &|| numbers(&|wait| Some(catalog.tid_of(wait.waker()?.actor)?.0.into())),
-            &|| texts(waits, |wait| wait.object, |object| analysis.object_name(object)),
+            &|| {
+                let object =
+                    |wait: &Wait| Some((catalog.threads[wait.thread].process, wait.object?));
+                texts(waits, object, |(process, object)| full_name(catalog, process, object))
+            },
             &|| {
                 let stack = |wait: &Wait| Some((Activity::Waiting(wait.cause), wait.stack));
                 texts(waits, stack, |(activity, stack)| {

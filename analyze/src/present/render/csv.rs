@@ -16,7 +16,7 @@ pub fn write(page: &Page, out: &mut dyn Write) -> io::Result<()> {
             _ => io::ErrorKind::InvalidData.into(),
         })
     };
-    match page.iter().find(|block| !matches!(block, Block::Note(_))) {
+    match page.iter().find(|block| block.is_for_programs()) {
         Some(Block::Table(table)) => {
             write_row(table.keyed().map(|column| inert(&column.key)).collect())?;
             for row in 0..table.row_count {
@@ -40,6 +40,8 @@ fn field(cell: &Cell) -> String {
         Cell::Frames(frames) => {
             inert(&frames.iter().map(|name| frame(name)).collect::<Vec<_>>().join(";"))
         }
+        Cell::Json(serde_json::Value::Null) => String::new(),
+        Cell::Json(value) => inert(&value.to_string()),
         _ => json::value(cell).to_string(),
     }
 }

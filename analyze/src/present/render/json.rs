@@ -7,8 +7,7 @@ use serde_json::{Map, Value};
 use super::page::{Block, Cell, Page, Table};
 
 pub fn write(page: &Page, out: &mut dyn Write) -> io::Result<()> {
-    let blocks: Vec<&Block> =
-        page.iter().filter(|block| !matches!(block, Block::Note(_))).collect();
+    let blocks: Vec<&Block> = page.iter().filter(|block| block.is_for_programs()).collect();
     if let [Block::Table(table)] = blocks[..] {
         write_rows(table, "", out)?;
         return writeln!(out);
@@ -29,7 +28,7 @@ pub fn write(page: &Page, out: &mut dyn Write) -> io::Result<()> {
                 write_key(table.key, out)?;
                 write_rows(table, "  ", out)?;
             }
-            Block::Note(_) => {}
+            Block::Note(_) | Block::Line(_) => {}
         }
     }
     writeln!(out, "\n}}")
@@ -44,6 +43,7 @@ pub fn value(cell: &Cell) -> Value {
         Cell::Share(share) | Cell::Bar(share) => (*share).into(),
         Cell::Flag(flag) => (*flag).into(),
         Cell::Frames(frames) => frames.as_slice().into(),
+        Cell::Json(value) => value.clone(),
         Cell::Shown(number, _) => number.clone().into(),
     }
 }

@@ -20,6 +20,8 @@ pub enum Cell {
     Frames(Vec<String>),
     /// A number for programs, and its text for people.
     Shown(serde_json::Number, String),
+    /// For programs only.
+    Json(serde_json::Value),
 }
 
 impl Cell {
@@ -156,12 +158,26 @@ impl<'a, Row> TableOf<'a, Row> {
 pub enum Block {
     /// A sentence, for people only.
     Note(String),
+    /// It belongs to the note before it, and is never wrapped, so that a command can be copied.
+    Line(String),
     /// A key for programs, a name for people, and a value. Either name may be empty.
     Facts(Vec<(&'static str, &'static str, Cell)>),
     Table(Table),
 }
 
 impl Block {
+    pub fn is_for_programs(&self) -> bool {
+        matches!(self, Self::Facts(_) | Self::Table(_))
+    }
+
+    pub fn is_for_people(&self) -> bool {
+        match self {
+            Self::Note(_) | Self::Line(_) => true,
+            Self::Facts(facts) => facts.iter().any(|(_, name, _)| !name.is_empty()),
+            Self::Table(table) => table.row_count > 0 && table.headed().next().is_some(),
+        }
+    }
+
     pub fn warning(text: &str) -> Self {
         Self::Note(format!("Warning: {text}."))
     }

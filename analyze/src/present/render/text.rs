@@ -18,17 +18,14 @@ pub const ARROW: &str = " → ";
 pub fn write(page: &Page, out: &mut dyn Write) -> io::Result<()> {
     let mut is_first = true;
     let mut follows_note = false;
-    for block in page {
-        if matches!(block, Block::Table(table) if table.row_count == 0 || table.headed().next().is_none())
-        {
-            continue;
-        }
+    for block in page.iter().filter(|block| block.is_for_people()) {
         // A note belongs to what follows it.
-        if !is_first && !follows_note {
+        if !is_first && !follows_note && !matches!(block, Block::Line(_)) {
             writeln!(out)?;
         }
         match block {
             Block::Note(note) => write_note(note, out)?,
+            Block::Line(line) => writeln!(out, "     {}", printable(line))?,
             Block::Facts(facts) => write_facts(facts, out)?,
             Block::Table(table) => write_table(table, out)?,
         }
@@ -47,6 +44,7 @@ pub fn cell_text(cell: &Cell) -> String {
         Cell::Share(share) => percent(*share),
         Cell::Bar(share) => "█".repeat((share.clamp(0.0, 1.0) * BAR_WIDTH).round() as usize),
         Cell::Flag(flag) => if *flag { "yes" } else { "no" }.to_owned(),
+        Cell::Json(value) => printable(&value.to_string()).into_owned(),
         Cell::Frames(frames) => printable(&frames.join(ARROW)).into_owned(),
     }
 }

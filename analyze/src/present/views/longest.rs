@@ -6,6 +6,7 @@ use crate::base::words::{counted, percent, share, wall_clock};
 use crate::compute::activity::Activity;
 use crate::compute::analysis::Analysis;
 use crate::compute::longest::Longest;
+use crate::compute::objects::full_name;
 use crate::ingest::slice::Wait;
 use crate::model::totals::Sum;
 use crate::present::phrases::offset_text;
@@ -51,7 +52,9 @@ pub fn page(analysis: &Analysis, longest: &Longest) -> Vec<Block> {
         .column("reason", "reason", |wait| analysis.classifier.name(reason(wait)))
         .column("waker", "woken by", |wait| Some(analysis.waker_name(wait.waker()?, reason(wait))))
         .data("waker_tid", |wait| Some(catalog.tid_of(wait.waker()?.actor)?.0))
-        .column("object", "object", |wait| Some(analysis.object_name(wait.object?)))
+        .column("object", "object", |wait| {
+            Some(full_name(catalog, catalog.threads[wait.thread].process, wait.object?))
+        })
         .column("stack", "", |wait| {
             let labels = analysis.frames(Activity::Waiting(wait.cause), wait.stack, false);
             Cell::frames(labels.iter().map(|label| &label.text))

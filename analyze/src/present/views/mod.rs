@@ -2,9 +2,11 @@
 
 pub mod diff;
 pub mod dump;
+pub mod findings;
 pub mod histogram;
 pub mod info;
 pub mod longest;
+pub mod path;
 pub mod processes;
 pub mod report;
 pub mod stacks;

@@ -34,6 +34,7 @@ pub fn flamegraph(
     analysis: &Analysis,
     graph: &FlameGraph,
     (weight, shows_wakers): (Weight, bool),
+    title: Option<String>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let mut legend = vec![match weight {
@@ -49,7 +50,9 @@ pub fn flamegraph(
     let (threads, noun) = (counted(analysis.threads().count(), "thread"), weight.noun());
     let caveat = if analysis.model.is_whole() { "" } else { ", with gaps" };
     let heading = Heading {
-        title: format!("{}{} of {threads}{caveat}", noun[..1].to_uppercase(), &noun[1..]),
+        title: title.unwrap_or_else(|| {
+            format!("{}{} of {threads}{caveat}", noun[..1].to_uppercase(), &noun[1..])
+        }),
         subtitle: format!("{} ({})", subject(analysis.catalog), legend.join(", ")),
         counts: weight == Weight::Count,
     };

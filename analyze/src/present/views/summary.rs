@@ -2,75 +2,144 @@
 
 use offtrace_format::Nanos;
 
-use super::why::heads_table;
-use crate::base::words::{counted, share};
+use super::findings::Findings;
+use crate::base::words::{counted, percent, share};
 use crate::compute::analysis::Analysis;
-use crate::compute::summary::{Behind, Hotspot, Summary, TimeUse};
+use crate::compute::path::jobs::Jobs;
+use crate::compute::pools::Pools;
+use crate::compute::summary::{Hotspot, Summary, TimeUse};
 use crate::compute::why::step::Vocabulary;
 use crate::ingest::slice::Wait;
+use crate::present::naming;
 use crate::present::phrases::{offset_text, subject, wakeup_note};
 use crate::present::render::page::{Block, Cell, TableOf};
 use crate::present::render::text::ARROW;
 use crate::stacks::classify::reasons::ReasonIx;
 
-const MAX_HEADS: usize = 4;
+/// Findings take the room of the others.
+const MAX_HOTSPOTS_BELOW_FINDINGS: usize = 3;
 
-pub fn page(
-    analysis: &Analysis,
-    vocabulary: &Vocabulary,
-    summary: &Summary,
-    warnings: &[String],
-) -> Vec<Block> {
-    let mut page = vec![Block::Note(subject(analysis.catalog))];
-    page.extend(body(analysis, vocabulary, summary, warnings));
-    let more = "More: analyze top | longest | why | flamegraph -o FILE.svg | report -o FILE.html";
-    page.push(Block::Note(more.into()));
-    page
+pub struct SummaryView<'a> {
+    pub analysis: &'a Analysis<'a>,
+    pub vocabulary: &'a Vocabulary<'a>,
+    pub pools: &'a Pools,
+    pub summary: &'a Summary,
+    /// The inputs, as they are typed in a shell.
+    pub inputs: &'a str,
 }
 
-pub fn body(
-    analysis: &Analysis,
-    vocabulary: &Vocabulary,
-    summary: &Summary,
-    warnings: &[String],
-) -> Vec<Block> {
-    let threads = counted(summary.thread_count, "thread");
-    let mut page = vec![
-        Block::Note(format!(
-            "{threads}, {} of thread time. {}",
-            summary.observed,
-            wakeup_note(analysis)
-        )),
-        uses_table(analysis, summary),
-    ];
-    let ranked: Vec<(u32, &Hotspot)> = (1..).zip(&summary.hotspots).collect();
-    if !ranked.is_empty() {
-        page.push(Block::Note("Where they were blocked, idle waits aside:".into()));
-        page.push(hotspots_table(analysis, vocabulary, &ranked));
+impl SummaryView<'_> {
+    pub fn page(&self, warnings: &[String]) -> Vec<Block> {
+        let more = "More: analyze path | top | longest | why | flamegraph -o FILE.svg | report -o FILE.html";
+        let subject = Block::Note(subject(self.analysis.catalog));
+        [subject].into_iter().chain(self.body(warnings)).chain([Block::Note(more.into())]).collect()
     }
-    for (rank, hotspot) in ranked {
-        match &hotspot.behind {
-            Behind::NotAsked => {}
-            Behind::ParkedOrHung => page.push(Block::Note(format!(
-                "#{rank} is a few long waits that fill its threads' lives: they are parked, or hung."
-            ))),
-            Behind::Heads(heads) => page.extend([
-                Block::Note(format!("Behind #{rank}, inferred by following its wakers:")),
-                heads_table(analysis, vocabulary, heads, Some(MAX_HEADS)),
-            ]),
+
+    pub fn body(&self, warnings: &[String]) -> Vec<Block> {
+        let Self { analysis, pools, summary, inputs, .. } = *self;
+        let (findings, limits) =
+            (Findings { analysis, pools, findings: &summary.findings, inputs }, self.limits());
+        let mut page = vec![findings.table()];
+        page.extend(findings.notes());
+        if summary.findings.is_empty() {
+            let caveat = if limits.is_empty() { "" } else { " in what the trace shows" };
+            page.push(Block::Note(format!("Nothing stands out{caveat}.")));
         }
+        page.extend(summary.jobs.iter().flat_map(|jobs| self.jobs(jobs)));
+        page.extend(limits.iter().cloned().map(Block::Note));
+
+        let (threads, observed) = (counted(summary.thread_count, "thread"), summary.parts.total());
+        page.extend([
+            Block::Facts(vec![
+                ("threads", "", (summary.thread_count as u64).into()),
+                ("observed_ns", "", observed.into()),
+                ("notes", "", Cell::Json(limits.into())),
+            ]),
+            Block::Note(format!("{threads}, {observed} of thread time. {}", wakeup_note(analysis))),
+            uses_table(analysis, summary),
+        ]);
+        if !summary.hotspots.is_empty() {
+            page.push(Block::Note("Where they were blocked, idle waits aside:".into()));
+        }
+        page.push(self.hotspots_table());
+        let longest_wait = summary.extremes.wait.filter(|_| summary.findings.is_empty());
+        for (name, wait) in
+            [("Longest stall", summary.extremes.stall), ("Longest wait", longest_wait)]
+        {
+            page.extend(
+                wait.map(|wait| Block::Note(format!("{name}: {}", describe(analysis, &wait)))),
+            );
+        }
+        page.extend(warnings.iter().map(|warning| Block::warning(warning)));
+        page
     }
-    for (name, wait) in
-        [("Longest stall", summary.extremes.stall), ("Longest wait", summary.extremes.wait)]
-    {
-        page.extend(wait.map(|wait| Block::Note(format!("{name}: {}", describe(analysis, &wait)))));
+
+    /// What could hide a finding.
+    fn limits(&self) -> Vec<String> {
+        let (summary, analysis) = (self.summary, self.analysis);
+        let hidden = |tasks| {
+            format!("The kernel does not see {tasks} wait, so their waits are missing here.")
+        };
+        let mut limits = Vec::from_iter(summary.hidden_tasks.iter().map(hidden));
+        let lost = share(summary.parts.unknown, summary.parts.total());
+        limits.extend((lost >= 0.01).then(|| {
+            format!("{} of the time was lost, and a stall in it is not seen.", percent(lost))
+        }));
+        if analysis.sleeps().woken == 0 && analysis.sleeps().ended > 0 {
+            limits.push("Without wake-ups, no wait can be followed to its cause.".into());
+        }
+        limits
     }
-    page.extend(warnings.iter().map(|warning| Block::warning(warning)));
-    page
+
+    fn jobs(&self, jobs: &Jobs) -> [Block; 3] {
+        let catalog = self.analysis.catalog;
+        let name = |process| catalog.process_name(&catalog.processes[process]);
+        let chain = jobs
+            .chain
+            .iter()
+            .map(|&(process, time)| format!("{} ({time})", name(process).to_utf8()));
+        let rest = match (Vec::from_iter(chain).join(ARROW), share(jobs.rest, jobs.wall)) {
+            (chain, _) if chain.is_empty() => "many small jobs".into(),
+            (chain, ..0.05) => chain,
+            (chain, _) => format!("{chain}, and {} in smaller ones", jobs.rest),
+        };
+        let table = TableOf::new("critical_path", &jobs.chain)
+            .data("pid", |&(process, _)| catalog.processes[process].pid.0)
+            .data("comm", |&(process, _)| name(process))
+            .data("time_ns", |&(_, time)| time);
+        [
+            Block::Note(format!(
+                "The critical path that set the wall time of {}: {rest}.",
+                jobs.wall
+            )),
+            Block::Line(format!("analyze path {}", self.inputs)),
+            table.finish(),
+        ]
+    }
+
+    fn hotspots_table(&self) -> Block {
+        let Self { analysis, vocabulary, pools, summary, .. } = *self;
+        let limit =
+            if summary.findings.is_empty() { usize::MAX } else { MAX_HOTSPOTS_BELOW_FINDINGS };
+        let hotspots = Vec::from_iter(summary.leading_hotspots(limit));
+        let signature = |hotspot: &Hotspot| vocabulary.signature(hotspot.signature);
+        let has_estimates = hotspots.iter().any(|of| of.estimated > Nanos::ZERO);
+        TableOf::new("hotspots", &hotspots)
+            .column("time_ns", "time", |of| of.sum.time)
+            .column_if(has_estimates, "estimated_ns", "estimated", |of| of.estimated)
+            .column("waits", "waits", |of| of.sum.count)
+            .column("reason", "reason", |of| analysis.classifier.name(signature(of).reason))
+            .shown("threads", |of| format!("{} × {}", of.thread_count, pools.name(of.pool)))
+            .data("comm", |of| pools.name(of.pool))
+            .data("threads", |of| of.thread_count as u64)
+            .column("share_of_threads", "of their time", |of| Cell::Share(of.share_of_threads))
+            .column("frames", "", |of| Cell::frames(&signature(of).frames))
+            .finish()
+    }
 }
 
 fn uses_table(analysis: &Analysis, summary: &Summary) -> Block {
-    let part = |&(_, time): &(TimeUse, Nanos)| share(time, summary.observed);
+    let part = |&(_, time): &(TimeUse, Nanos)| share(time, summary.parts.total());
     TableOf::new("reasons", &summary.uses)
         .column("share", "share", |row| Cell::Share(part(row)))
         .column("time_ns", "time", |&(_, time)| time)
@@ -85,39 +154,11 @@ fn uses_table(analysis: &Analysis, summary: &Summary) -> Block {
         .finish()
 }
 
-fn hotspots_table(
-    analysis: &Analysis,
-    vocabulary: &Vocabulary,
-    ranked: &[(u32, &Hotspot)],
-) -> Block {
-    let signature = |hotspot: &Hotspot| vocabulary.signature(hotspot.signature);
-    let has_estimates = ranked.iter().any(|(_, of)| of.estimated > Nanos::ZERO);
-    TableOf::new("hotspots", ranked)
-        .shown("#", |&(rank, _)| rank)
-        .column("time_ns", "time", |(_, of)| of.sum.time)
-        .column_if(has_estimates, "estimated_ns", "estimated", |(_, of)| of.estimated)
-        .column("waits", "waits", |(_, of)| of.sum.count)
-        .column("reason", "reason", |(_, of)| analysis.classifier.name(signature(of).reason))
-        .shown("threads", |(_, of)| {
-            format!("{} × {}", of.thread_count, vocabulary.name(of.name).to_utf8())
-        })
-        .column("share_of_threads", "of their time", |(_, of)| Cell::Share(of.share_of_threads))
-        .column("frames", "", |(_, of)| Cell::frames(&signature(of).frames))
-        .finish()
-}
-
 fn describe(analysis: &Analysis, wait: &Wait) -> String {
-    let thread = &analysis.catalog.threads[wait.thread];
     let start = offset_text(analysis.catalog.recording_of(wait.thread).since_start(wait.start));
-    let frames = wait.stack.map(|stack| analysis.classifier.key_frames(stack));
-    let place = frames.map(|frames| format!(" in {}", frames.join(ARROW))).unwrap_or_default();
+    let (thread, place) =
+        (naming::thread(analysis, wait.thread), naming::place(analysis, wait.kind()));
     let bound = if wait.is_cut() { "at least " } else { "" };
-    let caveat = if wait.kind().is_estimated { " (estimated stack)" } else { "" };
-    let (comm, reason) =
-        (thread.comm.to_utf8(), analysis.classifier.name(analysis.reason(wait.kind())));
-    format!(
-        "{bound}{} at {start}, {comm} (tid {}), {reason}{place}{caveat}",
-        wait.length(),
-        thread.tid
-    )
+    let reason = analysis.classifier.name(analysis.reason(wait.kind()));
+    format!("{bound}{} at {start}, {thread}, {reason}{place}", wait.length())
 }

@@ -14,7 +14,7 @@ type Row = (Key, Amounts);
 pub fn page(analysis: &Analysis, top: &Top) -> Vec<Block> {
     let Top { by, weight, .. } = *top;
     let has_waits = weight != Weight::OnCpu;
-    let splits_waits = matches!(by, By::Reason | By::Object | By::Waker | By::Preemptor);
+    let splits_waits = by == By::Reason || by.is_about_waits();
     let unless_zero = |time: Nanos| Some(time).filter(|&time| time > Nanos::ZERO);
     let table = TableOf::new("top", &top.rows)
         .column("share", "share", |(_, row)| Cell::Share(top.share(row)))
@@ -43,7 +43,8 @@ fn note(top: &Top) -> String {
     let known = total.time - lost;
     let mut whole = match (weight, by) {
         (Weight::Count, _) => format!("{} waits", grouped(total.count)),
-        (_, By::Object | By::Waker) => format!("{known} of blocked time"),
+        (_, By::Holder) => format!("{known} blocked on locks"),
+        (_, By::Object | By::Waker | By::Peer) => format!("{known} of blocked time"),
         (_, By::Preemptor) => format!("{known} of preempted time"),
         _ => format!("{known} of {}", weight.noun()),
     };
@@ -56,6 +57,10 @@ fn note(top: &Top) -> String {
         By::Function => {
             format!("{shown}, out of {whole}; a function's total includes those it calls.")
         }
+        By::Holder if top.rows.iter().any(|(_, row)| row.inferred > Nanos::ZERO) => format!(
+            "{shown}: {} of {whole}. Where a lock names no owner, its holder is inferred from who woke the waiters.",
+            percent(top.shown_share())
+        ),
         _ => format!("{shown}: {} of {whole}.", percent(top.shown_share())),
     }
 }
@@ -69,7 +74,7 @@ fn key_columns<'a>(table: TableOf<'a, Row>, analysis: &'a Analysis, by: By) -> T
             process(row).map(|process| process.recording).or(row.0.actor.map(|of| of.0));
         Some(&catalog.recordings[recording?].header.host)
     };
-    let has_ids = matches!(by, By::Thread | By::Process | By::Object | By::Waker | By::Preemptor);
+    let has_ids = matches!(by, By::Thread | By::Process) || by.is_about_waits();
     let table = if has_ids {
         table.column_if(catalog.has_many_hosts(), "host", "host", host)
     } else {
@@ -96,6 +101,13 @@ fn key_columns<'a>(table: TableOf<'a, Row>, analysis: &'a Analysis, by: By) -> T
         By::Waker | By::Preemptor => table
             .column("tid", "tid", |row| Some(row.0.actor?.1.0))
             .column(by.noun(), by.noun(), name),
+        By::Holder => table
+            .column("inferred_ns", "inferred", |row| row.1.inferred)
+            .column("tid", "tid", |row| Some(row.0.actor?.1.0))
+            .column("holder", "holder", name),
+        By::Peer => {
+            table.column("pid", "pid", |row| Some(row.0.actor?.1.0)).column("peer", "peer", name)
+        }
         By::Function | By::Reason | By::Host => table.column(by.noun(), by.noun(), name),
     }
 }

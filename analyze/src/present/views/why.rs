@@ -57,7 +57,7 @@ pub fn page(
 }
 
 /// With a `limit`, the smallest are left out too.
-pub fn heads_table(
+fn heads_table(
     analysis: &Analysis,
     vocabulary: &Vocabulary,
     heads: &[HeadRow],

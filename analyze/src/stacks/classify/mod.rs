@@ -9,6 +9,7 @@ mod patterns;
 mod probed_stacks;
 pub mod reasons;
 mod refinements;
+pub mod roles;
 mod rules;
 #[cfg(test)]
 mod tests;

@@ -2,7 +2,7 @@
 
 pub mod debug_file;
 mod debuginfod;
-mod demangle;
+pub mod demangle;
 mod finder;
 pub mod functions;
 pub mod labels;

@@ -77,7 +77,14 @@ fn write_page(page: &Page, out: &mut dyn Write) -> io::Result<()> {
                     escape(&shortened(note, 4 * MAX_TEXT_CHARACTERS))
                 )?;
             }
-            Block::Table(table) if table.row_count > 0 => write_table(table, out)?,
+            Block::Line(line) => {
+                writeln!(
+                    out,
+                    "<p><code>{}</code></p>",
+                    escape(&shortened(line, MAX_TEXT_CHARACTERS))
+                )?;
+            }
+            Block::Table(table) if block.is_for_people() => write_table(table, out)?,
             _ => {}
         }
     }

@@ -1,0 +1,144 @@
+//! The views of a critical path.
+
+use std::io::Write;
+
+use offtrace_format::Nanos;
+
+use super::checks::{require_match, require_threads, require_wakeups};
+use super::open::{Shows, outcome, window, with_analysis};
+use super::results::Outcome;
+use super::summary::diagnose;
+use super::tables::Paged;
+use crate::base::error::Error;
+use crate::base::interval::Interval;
+use crate::compute::analysis::Analysis;
+use crate::compute::causes::context::Context;
+use crate::compute::flame::of_lines;
+use crate::compute::lines::lines;
+use crate::compute::path::step::story;
+use crate::compute::path::subject::{self, Scope, Subject};
+use crate::compute::path::walk::{MAX_STEPS, Path, path};
+use crate::compute::pools::Pools;
+use crate::compute::profile::Profile;
+use crate::compute::quality::Quality;
+use crate::compute::why::step::Vocabulary;
+use crate::present::{views, warnings};
+use crate::query::choices::{Format, Weight};
+use crate::query::options::{Filter, Query};
+use crate::query::path::CriticalPath;
+use crate::source::index::Source;
+
+/// A story has a row for each step that takes this fraction of the whole.
+const STORY_ROWS: u64 = 25;
+
+pub fn page(query: &Query, asked: &CriticalPath, format: Format) -> Paged {
+    with_path(query, asked, |analysis, path, _, mut outcome| {
+        let is_for_people = format == Format::Table;
+        let told = is_for_people
+            .then(|| story(&path.steps, Nanos(path.subject.time.length().0 / STORY_ROWS)));
+        if !is_for_people && path.steps.iter().any(|step| step.count > 1) {
+            outcome.warnings.push(format!(
+                "the path has over {MAX_STEPS} steps, so the smallest are merged and named after their largest part; the sums are exact"
+            ));
+        }
+        Ok((
+            views::path::page(analysis, path, told.as_ref().unwrap_or(&path.steps), is_for_people),
+            outcome,
+        ))
+    })
+}
+
+pub fn stacks(
+    query: &Query,
+    asked: &CriticalPath,
+    (weight, is_drawn): (Weight, bool),
+    out: &mut dyn Write,
+) -> Result<Outcome, Error> {
+    with_path(query, asked, |analysis, path, profile, mut outcome| {
+        let lines = lines(profile, weight, false);
+        require_match(analysis, !lines.is_empty())?;
+        if !is_drawn {
+            views::stacks::folded(analysis, &lines, weight, out)?;
+        } else if lines.is_empty() {
+            return Err(Error::NotRecorded(
+                "the path has no such time to draw; leave out --weight",
+            ));
+        } else {
+            let (graph, title) =
+                (of_lines(analysis, &lines), views::path::heading(analysis, path.subject));
+            outcome.warnings.extend(warnings::of_merging(&graph));
+            views::stacks::flamegraph(analysis, &graph, (weight, false), Some(title), out)?;
+        }
+        Ok(outcome)
+    })
+}
+
+fn with_path<T>(
+    query: &Query,
+    asked: &CriticalPath,
+    view: impl FnOnce(&Analysis, &Path, &Profile, Outcome) -> Result<T, Error>,
+) -> Result<T, Error> {
+    with_analysis(query, Shows::CAUSES, |analysis, source| {
+        require_threads(analysis)?;
+        require_wakeups(analysis)?;
+        let vocabulary = Vocabulary::new(analysis);
+        let context = &Context::new(analysis, &vocabulary);
+        let (subject, warning) = match asked.at.is_some() || asked.at_clock.is_some() {
+            true => wait_at(analysis, context, source, asked)?,
+            false => (default_subject(analysis, context)?, None),
+        };
+        let path = path(analysis, context, subject)?;
+        let profile = path.profile(analysis);
+        view(
+            analysis,
+            &path,
+            &profile,
+            outcome(analysis, &Quality::of(analysis, &profile), warning),
+        )
+    })
+}
+
+fn wait_at(
+    analysis: &Analysis,
+    context: &Context,
+    source: &Source,
+    asked: &CriticalPath,
+) -> Result<(Subject, Option<String>), Error> {
+    let moment = window(
+        &Filter { from: asked.at, from_clock: asked.at_clock.clone(), ..Filter::default() },
+        source,
+    )?;
+    let first = analysis.catalog.recordings.values().next().map(|first| first.header.start_unix);
+    let found =
+        subject::wait_at(analysis, context, moment.from_unix.or(first).unwrap_or_default())?;
+    let cure = "no selected thread was waiting at that time; `analyze longest` lists waits with their starts";
+    let warning =
+        moment.assumed_zone.map(|zone| format!("--at names no zone, so {zone} was assumed"));
+    Ok((found.ok_or_else(|| Error::NoMatch(cure.into()))?, warning))
+}
+
+fn default_subject(analysis: &Analysis, context: &Context) -> Result<Subject, Error> {
+    let (catalog, filter) = (analysis.catalog, analysis.filter);
+    let alive = || analysis.threads().filter(|(_, thread)| !thread.observed.is_empty());
+    let longest_lived =
+        alive().max_by_key(|&(at, it)| (it.observed.length(), std::cmp::Reverse(at)));
+    let (longest_lived, _) =
+        longest_lived.ok_or(Error::NotRecorded("the trace has no thread to follow"))?;
+    let is_one = filter.selects_threads() && alive().count() == 1 || filter.tids.len() == 1;
+    if let Some(command) = subject::command(analysis).filter(|it| !is_one && !it.time.is_empty()) {
+        return Ok(command);
+    } else if is_one {
+        return Ok(subject::thread(catalog, longest_lived));
+    }
+    let (findings, extremes) = diagnose(analysis, context, &Pools::new(catalog))?;
+    let longest = extremes
+        .stall
+        .or(extremes.wait)
+        .map(|it| (it.thread, Interval { start: it.start, end: it.end }));
+    Ok(match findings.first().map(|worst| (worst.longest.thread, worst.longest.time)).or(longest) {
+        Some((thread, time)) if !filter.has_window() => {
+            Subject { scope: Scope::WorstStall, thread, time }
+        }
+        worst => subject::thread(catalog, worst.map_or(longest_lived, |(thread, _)| thread)),
+    })
+}

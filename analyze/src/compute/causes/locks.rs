@@ -1,0 +1,166 @@
+//! Who held each contended lock, and when.
+//!
+//! While a thread waits, each release of the lock wakes somebody. So the wake-ups cut time into
+//! tenures, and each is its waker's, unless the lock itself named an owner in it.
+
+use offtrace_format::Nanos;
+use rustc_hash::FxHashMap;
+
+use super::timelines::{Doing, Timelines, WaitIx};
+use crate::base::ids::{ProcessIx, ThreadIx};
+use crate::compute::objects::is_shared;
+use crate::ingest::clues::{Owner, during};
+use crate::ingest::slice::{Actor, Object, Wait};
+use crate::stacks::classify::reasons::ReasonIx;
+use crate::stacks::classify::roles::Role;
+
+/// A thread that is killed is gone this soon after its wake-up.
+const MAX_DYING: Nanos = Nanos::from_millis(100);
+/// The threads of a dying process are woken this close together.
+const MAX_KILL_SPREAD: Nanos = Nanos::from_millis(1);
+const MAX_HANDOVERS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Lock {
+    Gil(ProcessIx),
+    Object(Option<ProcessIx>, Object),
+    /// Nothing tells it from others, so only the thread's own wake-ups count.
+    Unnamed(ThreadIx),
+}
+
+/// Both are in time order.
+#[derive(Default)]
+struct History {
+    releases: Vec<(Nanos, Actor)>,
+    owners: Vec<(Nanos, Owner)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Tenure {
+    pub holder: Option<Actor>,
+    /// The lock named the holder. Otherwise that is inferred.
+    pub is_seen: bool,
+    pub since: Nanos,
+}
+
+pub struct Locks {
+    histories: FxHashMap<Lock, History>,
+    /// For each waker of threads that then ended: when, and the futexes that they were on.
+    last_wakes: FxHashMap<ThreadIx, Vec<(Nanos, Option<Object>)>>,
+}
+
+impl Locks {
+    pub fn new(timelines: &Timelines) -> Self {
+        let mut locks = Self { histories: FxHashMap::default(), last_wakes: FxHashMap::default() };
+        for at in (0..timelines.len()).filter(|&at| timelines.traits(at).is_some()) {
+            let wait = timelines.wait(at);
+            if let Some(Actor::Thread(waker)) = wait.actor.filter(|_| ends_thread(timelines, at)) {
+                locks.last_wakes.entry(waker).or_default().push((wait.ready, wait.object));
+            }
+        }
+        locks.last_wakes.values_mut().for_each(|wakes| wakes.sort_unstable());
+        for at in 0..timelines.len() {
+            let Some(lock) = lock(timelines, at) else { continue };
+            let wait = timelines.wait(at);
+            let waker = wait.actor.filter(|actor| {
+                matches!(actor, Actor::Thread(_) | Actor::Outsider(_) | Actor::Invisible)
+                    && !locks.is_killed(timelines, at)
+            });
+            let history = locks.histories.entry(lock).or_default();
+            history.releases.extend(waker.map(|waker| (wait.ready, waker)));
+            let owners = during(&timelines.segment.clues.owners, wait);
+            history.owners.extend(owners.iter().map(|clue| (clue.time, clue.fact)));
+        }
+        for history in locks.histories.values_mut() {
+            history.releases.sort_by_key(|&(time, _)| time);
+            history.owners.sort_by_key(|&(time, _)| time);
+        }
+        locks
+    }
+
+    /// Its wake-up was the end of its process, and no release.
+    pub fn is_killed(&self, timelines: &Timelines, at: WaitIx) -> bool {
+        let wait = timelines.wait(at);
+        if !matches!(wait.object, Some(Object::Futex(_))) || !ends_thread(timelines, at) {
+            return false;
+        }
+        let owner = during(&timelines.segment.clues.owners, wait).last();
+        match wait.actor {
+            Some(Actor::Thread(waker)) if timelines.context.is_in_one_process(wait, waker) => {
+                let wakes = self.last_wakes.get(&waker).map_or(&[][..], Vec::as_slice);
+                let near =
+                    &wakes[wakes.partition_point(|of| of.0 + MAX_KILL_SPREAD < wait.ready)..];
+                let mut near = near.iter().take(MAX_HANDOVERS);
+                near.any(|&(time, other)| {
+                    time <= wait.ready + MAX_KILL_SPREAD && other != wait.object
+                })
+            }
+            Some(waker) => owner.is_none_or(|owner| owner.fact.actor != waker),
+            None => false,
+        }
+    }
+
+    /// Who held the lock that a wait is blocked on. `None` if it is not for a lock.
+    pub fn tenure(&self, timelines: &Timelines, mut at: WaitIx, time: Nanos) -> Option<Tenure> {
+        let mut tenure = self.own_tenure(timelines, at, time)?;
+        // Where each waiter sleeps on a futex of its own, the waker may still be in the queue.
+        for _ in 0..MAX_HANDOVERS {
+            let Tenure { holder: Some(Actor::Thread(holder)), is_seen: false, since } = tenure
+            else {
+                break;
+            };
+            let mut earlier = timelines.before(holder, time).take(MAX_HANDOVERS);
+            let Some(queued) = earlier.find(|&other| timelines.are_alike(at, other)) else { break };
+            if timelines.doing(holder, time).0 != Doing::Blocked(queued) {
+                tenure.since = since.max(timelines.wait(queued).ready);
+                break;
+            }
+            let Some(next) = self.own_tenure(timelines, queued, time) else { break };
+            (at, tenure) = (queued, Tenure { since: since.max(next.since), ..next });
+        }
+        Some(tenure)
+    }
+
+    fn own_tenure(&self, timelines: &Timelines, at: WaitIx, time: Nanos) -> Option<Tenure> {
+        let History { releases, owners } = self.histories.get(&lock(timelines, at)?)?;
+        let (stall, next) = (timelines.stall(at), releases.partition_point(|of| of.0 < time));
+        let since = releases[..next].last().map_or(Nanos::ZERO, |release| release.0);
+        let release = releases.get(next).filter(|release| release.0 <= stall.end);
+        let until = release.map_or(stall.end, |release| release.0);
+        let owner = owners[..owners.partition_point(|of| of.0 <= until)].last();
+        // A reading from before the stall may be of a holder whose release woke nobody.
+        let owner = owner.filter(|of| of.0 > since && (of.0 >= stall.start || release.is_none()));
+        let (waker, catalog) = (release.map(|release| release.1), timelines.context.catalog);
+        let holder = match (owner.map(|of| of.1), waker) {
+            (
+                Some(Owner { actor: Actor::Thread(leader), is_process: true }),
+                Some(Actor::Thread(it)),
+            ) if catalog.threads[leader].process == catalog.threads[it].process => waker,
+            (Some(owner), _) => Some(owner.actor),
+            (None, _) => waker,
+        };
+        Some(Tenure { holder, is_seen: owner.is_some(), since: since.max(stall.start) })
+    }
+}
+
+#[inline]
+fn lock(timelines: &Timelines, at: WaitIx) -> Option<Lock> {
+    let traits = timelines.traits(at).filter(|traits| traits.role == Role::Exclusion)?;
+    let (wait, catalog) = (timelines.wait(at), timelines.context.catalog);
+    let process = catalog.threads[wait.thread].process;
+    Some(match timelines.segment.object(wait, catalog) {
+        _ if traits.reason == ReasonIx::GIL => Lock::Gil(process),
+        Some(object) => Lock::Object((!is_shared(catalog, object)).then_some(process), object),
+        None => Lock::Unnamed(wait.thread),
+    })
+}
+
+/// The process ends right after this wait, which is the thread's last.
+#[inline]
+fn ends_thread(timelines: &Timelines, at: WaitIx) -> bool {
+    let is_dying = |wait: &Wait| {
+        let process = timelines.context.catalog.process_of(wait.thread);
+        process.has_exited && process.life.end - wait.end <= MAX_DYING
+    };
+    timelines.is_final(at) && is_dying(timelines.wait(at))
+}

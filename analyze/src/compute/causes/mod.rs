@@ -1,0 +1,10 @@
+//! Who or what a thread was waiting for at one instant. Paths, findings and holders all ask here.
+//!
+//! An instant `t` means the nanosecond before `t`, because every question looks back in time.
+
+pub mod chain;
+pub mod context;
+mod cpus;
+pub mod locks;
+pub mod scene;
+pub mod timelines;

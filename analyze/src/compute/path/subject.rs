@@ -1,0 +1,90 @@
+//! Chooses the thread and the time that a path explains.
+
+use std::cmp::Reverse;
+
+use offtrace_format::Nanos;
+
+use crate::base::error::Error;
+use crate::base::ids::{ProcessIx, ThreadIx};
+use crate::base::interval::Interval;
+use crate::compute::analysis::Analysis;
+use crate::compute::causes::context::Context;
+use crate::compute::causes::timelines::{Doing, Timelines};
+use crate::compute::longest::is_stall;
+use crate::model::catalog::Catalog;
+use crate::stacks::classify::roles::Role;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Command,
+    Thread,
+    Wait,
+    WorstStall,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Subject {
+    pub scope: Scope,
+    pub thread: ThreadIx,
+    pub time: Interval,
+}
+
+/// The process that the recorder launched.
+pub fn command_process(catalog: &Catalog) -> Option<ProcessIx> {
+    let is_command =
+        catalog.recordings.len() == 1 && catalog.recordings.values().all(|of| of.is_of_command());
+    // Every other process is forked, or in a window shows its parent.
+    let (first, process) = catalog.processes.iter().next().filter(|_| is_command)?;
+    let has_parent = |pid| catalog.processes.values().any(|other| other.pid == pid);
+    (!process.was_forked && !process.parent_pid.is_some_and(has_parent)).then_some(first)
+}
+
+/// The launched command, if its process is selected.
+pub fn command(analysis: &Analysis) -> Option<Subject> {
+    let process = command_process(analysis.catalog)?;
+    let threads = || analysis.threads().filter(|(_, thread)| thread.process == process);
+    let start = threads().map(|(_, thread)| thread.observed.start).min()?;
+    // When a process exits, its other threads may be the last to go.
+    let is_leader = |at| at == analysis.catalog.processes[process].leader;
+    let grace = |at| if is_leader(at) { Nanos::from_millis(10) } else { Nanos::ZERO };
+    let (thread, _) = threads().max_by_key(|&(at, thread)| thread.observed.end + grace(at))?;
+    let end = analysis.catalog.threads[thread].observed.end;
+    Some(Subject { scope: Scope::Command, thread, time: Interval { start, end } })
+}
+
+pub fn thread(catalog: &Catalog, thread: ThreadIx) -> Subject {
+    Subject { scope: Scope::Thread, thread, time: catalog.threads[thread].observed }
+}
+
+/// The stall that a selected thread is in at a moment. Of several threads, the worst off is taken.
+pub fn wait_at(
+    analysis: &Analysis,
+    context: &Context,
+    unix: Nanos,
+) -> Result<Option<Subject>, Error> {
+    let (catalog, mut found) = (analysis.catalog, Vec::new());
+    for (at, recording) in catalog.recordings.iter() {
+        let time = unix + recording.header.start - recording.header.start_unix;
+        let instant = Interval { start: time, end: time + Nanos(1) };
+        let is_alive = |&(thread, _): &(ThreadIx, _)| {
+            catalog.process_of(thread).recording == at
+                && catalog.threads[thread].observed.contains(time)
+        };
+        analysis.model.walk_backward((at, instant), |segment| {
+            let timelines = Timelines::new(context, segment);
+            for (thread, _) in analysis.threads().filter(is_alive) {
+                let (doing, _) = timelines.doing(thread, instant.end);
+                let (Doing::Blocked(wait) | Doing::Runnable(wait)) = doing else { continue };
+                let end = timelines.wait(timelines.last_retry(wait)).end;
+                let time = Interval { end, ..timelines.stall(wait) }.within(segment.window);
+                let traits = timelines.traits(wait).filter(|_| doing == Doing::Blocked(wait));
+                let has_work = traits.is_none_or(|of| !matches!(of.role, Role::Idle | Role::Join));
+                let is_forced = traits.is_none_or(|of| is_stall(of.reason)) && has_work;
+                let is_parked = time == catalog.threads[thread].observed && !is_forced;
+                let rank = (has_work && !is_parked, is_forced, time.length(), Reverse(thread));
+                found.push((rank, Subject { scope: Scope::Wait, thread, time }));
+            }
+        })?;
+    }
+    Ok(found.into_iter().max_by_key(|&(rank, _)| rank).map(|(_, subject)| subject))
+}

@@ -1,0 +1,224 @@
+//! Walks back in time from the end of a path, and changes to the waker at each wake-up.
+//!
+//! It does not come back when the wait that it left began: what the waker did before that set the
+//! time of the wake-up just as much. A lock is the exception, since its holder's past does not
+//! matter to a thread that could have come first.
+
+use offtrace_format::Nanos;
+use rustc_hash::FxHashMap;
+
+use super::step::{Part, Step, merge_small};
+use super::subject::Subject;
+use crate::base::error::Error;
+use crate::base::ids::ThreadIx;
+use crate::base::interval::Interval;
+use crate::compute::activity::Activity;
+use crate::compute::analysis::Analysis;
+use crate::compute::causes::context::Context;
+use crate::compute::causes::scene::{Awaited, Scene};
+use crate::compute::causes::timelines::{Doing, WaitIx};
+use crate::compute::profile::{Key, Profile};
+use crate::model::totals::{Sum, Sums};
+
+/// Past this, the smallest steps are merged.
+pub const MAX_STEPS: usize = 100_000;
+/// So many changes of thread at one instant are a cycle.
+const MAX_HOPS: usize = 256;
+/// A thread that has slept so often for equally long is ticking.
+const TICKS: usize = 3;
+/// Shorter time on the run queue is not put down to a rival.
+const MIN_DELAY: Nanos = Nanos::from_millis(1);
+
+pub struct Path {
+    pub subject: Subject,
+    /// They tile the subject's time.
+    pub steps: Vec<Step>,
+    /// Exact, also where steps were merged.
+    pub sums: FxHashMap<(ThreadIx, Part), Sum>,
+}
+
+/// A thread that the walk has left, and when that thread's wait began.
+#[derive(Clone, Copy)]
+struct Waiter {
+    thread: ThreadIx,
+    since: Nanos,
+}
+
+struct Walk {
+    path: Path,
+    now: Nanos,
+    thread: ThreadIx,
+    /// The threads that wait for locks, by rising times.
+    returns: Vec<Waiter>,
+    /// The last thread that was left for its waker, until the walk meets a timer.
+    waiter: Option<Waiter>,
+    /// Since the last step.
+    hops: usize,
+}
+
+pub fn path(analysis: &Analysis, context: &Context, subject: Subject) -> Result<Path, Error> {
+    let Subject { thread, time, .. } = subject;
+    let path = Path { subject, steps: Vec::new(), sums: FxHashMap::default() };
+    let mut walk = Walk { path, now: time.end, thread, returns: Vec::new(), waiter: None, hops: 0 };
+    analysis.model.walk_backward(
+        (analysis.catalog.process_of(thread).recording, time),
+        |segment| {
+            walk.lose(segment.time.end);
+            walk.cross(&Scene::new(context, segment));
+        },
+    )?;
+    walk.lose(time.start);
+    walk.path.steps.reverse();
+    Ok(walk.path)
+}
+
+impl Walk {
+    fn cross(&mut self, scene: &Scene) {
+        let floor = self.path.subject.time.start.max(scene.timelines.segment.time.start);
+        while self.now > floor {
+            while let Some(waiter) = self.returns.pop_if(|waiter| waiter.since >= self.now) {
+                (self.thread, self.waiter) = (waiter.thread, None);
+            }
+            self.advance(scene, floor.max(self.returns.last().map_or(floor, |of| of.since)));
+        }
+    }
+
+    /// Takes one step, no further back than `limit`, or changes to another thread.
+    fn advance(&mut self, scene: &Scene, limit: Nanos) {
+        let (doing, since) = scene.timelines.doing(self.thread, self.now);
+        let since = since.max(limit);
+        match doing {
+            Doing::Running => self.step(since, Part::OnCpu),
+            Doing::Runnable(at) => {
+                let (wait, middle) = (scene.timelines.wait(at), since.0.midpoint(self.now.0) + 1);
+                let is_contended = self.now - since >= MIN_DELAY && !wait.is_throttled;
+                let rival = is_contended.then(|| scene.rival(wait, Nanos(middle))).flatten();
+                self.step(since, Part::Runnable(wait.kind(), rival));
+            }
+            Doing::Lost => self.lose(since),
+            Doing::Unborn => match scene.timelines.context.catalog.threads[self.thread].creator {
+                Some(creator) if self.hops < MAX_HOPS => self.hop(creator),
+                _ if self.thread == self.anchor() => self.lose(limit),
+                // Its waker came from nowhere, so the rest of the wait stays the waiter's.
+                _ => (self.thread, self.hops) = (self.anchor(), MAX_HOPS),
+            },
+            Doing::Blocked(at) => self.follow(scene, at, since),
+        }
+    }
+
+    fn follow(&mut self, scene: &Scene, at: WaitIx, since: Nanos) {
+        let (kind, thread) = (scene.timelines.wait(at).kind(), self.thread);
+        match scene.awaited(at, self.now) {
+            _ if self.hops >= MAX_HOPS => self.step(since, Part::Blocked(kind, None)),
+            Awaited::Waker(waker) => {
+                self.waiter = Some(Waiter { thread, since: scene.timelines.stall(at).start });
+                self.hop(waker);
+            }
+            // A deadlock leads back to a thread that the walk has left.
+            Awaited::Holder { thread: holder, since: taken, .. }
+                if holder == thread || self.returns.iter().any(|of| of.thread == holder) =>
+            {
+                self.step(since.max(taken), Part::Blocked(kind, None));
+            }
+            Awaited::Holder { thread: holder, since: taken, .. } => {
+                let outer = self.returns.last().map_or(Nanos::ZERO, |outer| outer.since);
+                self.returns.push(Waiter { thread, since: taken.max(outer) });
+                self.hop(holder);
+            }
+            Awaited::End { actor, since: taken, .. } => {
+                let waiter = self.waiter.take_if(|_| scene.timelines.has_timed_out(at));
+                match waiter.filter(|of| (since..self.now).contains(&of.since) && ticks(scene, at))
+                {
+                    // The waiter only had to catch the next tick, as when it joins a poller.
+                    Some(waiter) => {
+                        self.step(waiter.since, Part::Blocked(kind, actor));
+                        self.thread = waiter.thread;
+                    }
+                    None => self.step(since.max(taken), Part::Blocked(kind, actor)),
+                }
+            }
+        }
+    }
+
+    /// The thread that the walk goes back to where it loses the trail.
+    fn anchor(&self) -> ThreadIx {
+        self.returns.last().map_or(self.path.subject.thread, |waiter| waiter.thread)
+    }
+
+    fn hop(&mut self, thread: ThreadIx) {
+        (self.thread, self.hops) = (thread, self.hops + 1);
+    }
+
+    fn lose(&mut self, since: Nanos) {
+        if since < self.now {
+            self.step(since.max(self.path.subject.time.start), Part::Unknown);
+            (self.thread, self.waiter) = (self.anchor(), None);
+        }
+    }
+
+    fn step(&mut self, since: Nanos, part: Part) {
+        let (time, thread) =
+            (Interval { start: since.min(self.now - Nanos(1)), end: self.now }, self.thread);
+        (self.now, self.hops) = (time.start, 0);
+        let (steps, sum) =
+            (&mut self.path.steps, self.path.sums.entry((thread, part)).or_default());
+        match steps
+            .last_mut()
+            .filter(|last| (last.thread, last.part, last.count) == (thread, part, 1))
+        {
+            Some(last) => {
+                *last = Step::new(Interval { end: last.time.end, ..time }, thread, part);
+                *sum += Sum { time: time.length(), count: 0, max: last.own };
+            }
+            None => {
+                sum.add(time.length());
+                steps.push(Step::new(time, thread, part));
+            }
+        }
+        if steps.len() > MAX_STEPS {
+            let bar = Nanos(self.path.subject.time.length().0 / (MAX_STEPS as u64 / 8) + 1);
+            *steps = merge_small(steps, bar, bar);
+        }
+    }
+}
+
+/// The thread's last few blocked waits were timeouts like this one.
+fn ticks(scene: &Scene, at: WaitIx) -> bool {
+    let (timelines, wait) = (&scene.timelines, scene.timelines.wait(at));
+    let length = wait.blocked().length().0;
+    let earlier = timelines.before(wait.thread, wait.start).take(MAX_HOPS);
+    let blocked = earlier.filter(|&other| timelines.traits(other).is_some()).take(TICKS);
+    let is_tick = |&other: &WaitIx| {
+        timelines.has_timed_out(other)
+            && timelines.are_alike(at, other)
+            && timelines.wait(other).blocked().length().0.abs_diff(length) <= length / 4
+    };
+    blocked.filter(is_tick).count() == TICKS
+}
+
+impl Path {
+    /// What the outputs of stacks are made from. The filters on waits apply.
+    pub fn profile(&self, analysis: &Analysis) -> Profile {
+        let (mut profile, mut sums) = (Profile::default(), Vec::from_iter(&self.sums));
+        sums.sort_unstable_by_key(|&(key, _)| key);
+        for (&(thread, part), &sum) in sums {
+            let whole = Sums { whole: sum, ..Sums::default() };
+            let (kind, sums) = match part {
+                Part::Blocked(kind, _) => (kind, Sums { blocked: sum, ..whole }),
+                Part::Runnable(kind, _) => (kind, Sums { runnable: sum, ..whole }),
+                _ if analysis.filter.wants_only_waits() => continue,
+                Part::OnCpu | Part::Unknown => {
+                    let activity =
+                        if part == Part::OnCpu { Activity::Running } else { Activity::Lost };
+                    let marker = [activity.marker(None)];
+                    if analysis.selection.admits_frames(analysis.stacks, None, &marker) {
+                        profile.add(Key::bare(thread, activity, None), whole);
+                    }
+                    continue;
+                }
+            };
+            profile.add_waits(&analysis.selection, Key::of_wait(thread, kind, None), kind, sums);
+        }
+        profile
+    }
+}

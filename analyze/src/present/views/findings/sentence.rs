@@ -1,0 +1,313 @@
+//! A finding in one sentence: who suffered, at what cost, and why.
+
+use indexmap::IndexMap;
+use offtrace_format::Nanos;
+
+use super::cause::object;
+use crate::base::ids::{PoolIx, ThreadIx};
+use crate::base::words::{counted, grouped};
+use crate::compute::analysis::Analysis;
+use crate::compute::causes::chain::{Chain, Link, Root};
+use crate::compute::findings::finding::{Detail, Explanation, Finding, Kind, Origin};
+use crate::compute::objects::peer_name;
+use crate::compute::pools::Pools;
+use crate::compute::why::step::Head;
+use crate::ingest::clues::Quota;
+use crate::ingest::slice::{Actor, Object};
+use crate::present::naming;
+use crate::stacks::classify::reasons::ReasonIx;
+
+const MAX_NAMED: usize = 3;
+/// A cause of at least this share is stated without one.
+const NEARLY_ALL: f64 = 0.9;
+
+struct Sentence<'a> {
+    analysis: &'a Analysis<'a>,
+    pools: &'a Pools,
+    finding: &'a Finding,
+}
+
+pub fn of(analysis: &Analysis, pools: &Pools, finding: &Finding) -> String {
+    let sentence = Sentence { analysis, pools, finding };
+    let worst = pools.of(finding.longest.thread);
+    let (text, others): (_, Vec<ThreadIx>) = match &finding.detail {
+        Detail::Cycle(links) => (sentence.deadlock(links), finding.victims[links.len()..].to_vec()),
+        _ => {
+            let (own, others) =
+                finding.victims.iter().partition::<Vec<_>, _>(|&&at| pools.of(at) == worst);
+            (sentence.trouble(&sentence.threads(&own)), others)
+        }
+    };
+    match (finding.kind, sentence.threads(&others)) {
+        _ if others.is_empty() => format!("{text}."),
+        (Kind::Deadlock, others) => format!("{text}; queued behind them: {others}."),
+        (_, others) => format!("{text}; also held up: {others}."),
+    }
+}
+
+impl Sentence<'_> {
+    fn trouble(&self, who: &str) -> String {
+        let Finding { kind, detail, place, .. } = self.finding;
+        let (amount, why) = (self.amount(), self.why());
+        let at = place.map(|link| naming::place(self.analysis, link.kind)).unwrap_or_default();
+        let reason = place.map(|link| self.analysis.reason(link.kind));
+        let named = || {
+            place.filter(|link| self.is_named(link)).and_then(|link| object(self.analysis, link))
+        };
+        let on = || named().map(|name| format!(" on {name}")).unwrap_or_default();
+        match (kind, detail) {
+            (_, Detail::Quota(quota)) => {
+                format!("{who} lost {amount} to throttling by {}", quota_text(quota))
+            }
+            (_, Detail::Periodic(period)) => format!(
+                "{who} waited {amount} for a CPU, until the same point in every {period}, so probably \
+                 throttled by a cgroup's quota; the trace cannot name it, but cpu.stat can"
+            ),
+            (_, Detail::Busy) => format!(
+                "The event loop of {who} ran for {amount} without waiting for events: one long handler, or more work than it can do"
+            ),
+            (_, &Detail::Saturated(pool)) => {
+                format!(
+                    "{who} waited {amount}{at} while all of {} were busy{why}",
+                    self.pools.name(pool)
+                )
+            }
+            (Kind::PoolExhausted, _) => {
+                format!("{who} waited {amount}{at} for another of them to give something back{why}")
+            }
+            (Kind::CpuContention, _) => {
+                format!("{who} waited {amount} on the run queue for a CPU{why}")
+            }
+            (Kind::EventLoop, _) => {
+                format!("The event loop of {who} was blocked for {amount}{at}{why}")
+            }
+            (Kind::Gil, _) => format!("{who} waited {amount} for the GIL{why}"),
+            (Kind::Gc, _) => format!("{who} waited {amount} for garbage collection{at}{why}"),
+            (Kind::Lock, _) => {
+                format!("{who} waited {amount} for {}{at}{why}", named().unwrap_or("a lock".into()))
+            }
+            (Kind::Disk, _) => format!("{who} waited {amount} for the disk{}{at}", on()),
+            (Kind::Memory, _) if reason == Some(ReasonIx::PAGE_FAULT) => {
+                format!("{who} waited {amount} for page faults{at}{why}")
+            }
+            (Kind::Memory, _) => {
+                format!("{who} waited {amount} for memory to be reclaimed or swapped in{at}")
+            }
+            (Kind::Hang, _) => {
+                let what = match reason {
+                    Some(ReasonIx::STOPPED) => ", stopped or frozen,".into(),
+                    Some(ReasonIx::LOCK) => format!(" on {}", named().unwrap_or("a lock".into())),
+                    Some(ReasonIx::GIL) => " on the GIL".into(),
+                    _ => on(),
+                };
+                format!("{who} hung{what} for at least {}{at}{why}", self.finding.cost)
+            }
+            _ if reason == Some(ReasonIx::STOPPED) => {
+                format!("{who} spent {amount} stopped or frozen{why}")
+            }
+            (_, Detail::Usually(usual)) => {
+                format!("{who} stalled for {amount}{at}, where most waits are under {usual}{why}")
+            }
+            _ => format!("{who} waited {amount}{at}{why}"),
+        }
+    }
+
+    fn deadlock(&self, links: &[Link]) -> String {
+        let lock = |link: &Link| object(self.analysis, *link).unwrap_or("a lock".into());
+        let member = |(place, link): (usize, &Link)| {
+            let (name, held) =
+                (self.thread(link.thread), lock(&links[(place + links.len() - 1) % links.len()]));
+            match links.len() {
+                1 => format!("{name} wants {held}, which it holds itself"),
+                _ => format!("{name} holds {held} and wants {}", lock(link)),
+            }
+        };
+        let mut members = Vec::from_iter(links.iter().enumerate().take(2 * MAX_NAMED).map(member));
+        let more = links.len() - members.len();
+        members.extend((more > 0).then(|| format!("so do {more} more")));
+        format!("Deadlock for at least {}: {}", self.finding.cost, members.join(", and "))
+    }
+
+    fn amount(&self) -> String {
+        let Finding { cost, thread_time, count, longest, .. } = *self.finding;
+        let over_threads =
+            (thread_time.0 / 6 > cost.0 / 5).then(|| format!(", {thread_time} over all threads"));
+        match count {
+            1 => cost.to_string(),
+            _ => format!(
+                "{cost} ({} times, up to {}{})",
+                grouped(count),
+                longest.time.length(),
+                over_threads.unwrap_or_default()
+            ),
+        }
+    }
+
+    fn why(&self) -> String {
+        let Some(cause) = self.finding.cause() else {
+            return match self.finding.explanations.first().filter(|it| it.origin != Origin::Unknown)
+            {
+                Some(_) => ", with no one cause".into(),
+                None if self.analysis.model.counts.wakeups == 0 => {
+                    "; without wake-ups the trace cannot tell why".into()
+                }
+                None => "; the trace cannot tell why".into(),
+            };
+        };
+        let share = |of: &Explanation| format!(" ({:.0}% of the time)", of.share * 100.0);
+        let Some(clause) = self.clause(cause) else { return String::new() };
+        let mut text = format!("{}{clause}", self.lead(&cause.chain));
+        if cause.share < NEARLY_ALL {
+            text += &share(cause);
+            let second = self
+                .finding
+                .explanations
+                .get(1)
+                .filter(|it| it.share >= 0.2 && it.origin != Origin::Unknown);
+            text.extend(
+                second.and_then(|it| Some(format!(" or {}{}", self.clause(it)?, share(it)))),
+            );
+        }
+        text
+    }
+
+    /// The words between the trouble and the head of its chain.
+    fn lead(&self, chain: &Chain) -> String {
+        let is_lock = chain.first.is_some_and(|link| {
+            matches!(self.analysis.reason(link.kind), ReasonIx::LOCK | ReasonIx::GIL)
+        });
+        let inferred = if chain.is_seen { "" } else { ", by the wake-ups," };
+        match (chain.next, &chain.root) {
+            (Some(next), _) if is_lock && head(chain) == Some(next) => {
+                format!(", because its holder{inferred} ")
+            }
+            (Some(next), _) if is_lock => {
+                format!(", held{inferred} by {}, because ", self.thread(next))
+            }
+            (Some(next), _) if head(chain) != Some(next) => {
+                format!(", behind {}, because ", self.thread(next))
+            }
+            (None, &Root::Blocked(_, _, Some(_))) if is_lock => {
+                format!(", because its holder{inferred} was ")
+            }
+            (None, Root::Blocked(_, Head::StillWaiting, _)) if is_lock => "; ".into(),
+            (None, Root::Runnable(_, None)) => "; ".into(),
+            (None, Root::Blocked(..)) => ", for ".into(),
+            _ => ", because ".into(),
+        }
+    }
+
+    /// `None` where the victim's own wait says all there is.
+    fn clause(&self, Explanation { chain, origin, .. }: &Explanation) -> Option<String> {
+        let analysis = self.analysis;
+        let rival = |actor| match actor {
+            Actor::Thread(rival)
+                if self.pools.of(rival) == self.pools.of(self.finding.longest.thread) =>
+            {
+                format!("other {} threads", self.pools.name(self.pools.of(rival)))
+            }
+            _ => naming::actor(analysis, actor),
+        };
+        Some(match (&chain.root, chain.next) {
+            (&Root::Running(thread, seen_in), _) => {
+                let place = seen_in.map(|kind| naming::place(analysis, kind));
+                format!("{} was running{}", self.thread(thread), place.unwrap_or_default())
+            }
+            (&Root::Runnable(_, Some(actor)), None) => format!("{} had it", rival(actor)),
+            (Root::Runnable(_, None), None) => "the trace does not show who had it".into(),
+            (&Root::Runnable(link, actor), Some(_)) => {
+                let behind =
+                    actor.map(|actor| format!(" behind {}", naming::actor(analysis, actor)));
+                format!(
+                    "{} was waiting for a CPU{}",
+                    self.thread(link.thread),
+                    behind.unwrap_or_default()
+                )
+            }
+            (Root::Throttled(link, quota), _) => {
+                format!("{} was throttled by {}", self.thread(link.thread), quota_text(quota))
+            }
+            (Root::Blocked(..), None) if matches!(origin, Origin::Stuck(_)) => {
+                "the lock names no owner, so the trace cannot tell who holds it".into()
+            }
+            (&Root::Blocked(link, _, actor), None) => self.far_end(link, actor)?,
+            (&Root::Blocked(link, head, actor), Some(_)) => {
+                let doing = match (self.far_end(link, actor), head, analysis.reason(link.kind)) {
+                    (Some(far_end), ..) => format!("waiting for {far_end}"),
+                    (_, _, ReasonIx::SLEEP) => "asleep".into(),
+                    (_, _, ReasonIx::STOPPED) => "stopped".into(),
+                    (_, Head::Disk, _) => "waiting for the disk".into(),
+                    (_, Head::Memory, _) => "waiting for memory".into(),
+                    (_, Head::Network, _) => "waiting for the network".into(),
+                    (_, Head::Timer, _) => "waiting for a timeout".into(),
+                    _ => "blocked".into(),
+                };
+                format!(
+                    "{} was {doing}{}",
+                    self.thread(link.thread),
+                    naming::place(analysis, link.kind)
+                )
+            }
+            (Root::Cycle(links), _) => {
+                format!("{} was in a deadlock", self.thread(links[0].thread))
+            }
+            (Root::Unknown, _) => return None,
+        })
+    }
+
+    /// What a wait was for, outside the recording.
+    fn far_end(&self, link: Link, actor: Option<Actor>) -> Option<String> {
+        let peer = link.socket.map(|socket| peer_name(self.analysis.catalog, socket).0);
+        peer.or_else(|| Some(naming::actor(self.analysis, actor?)))
+    }
+
+    /// An address or a descriptor's number tells a reader nothing.
+    fn is_named(&self, link: &Link) -> bool {
+        let catalog = self.analysis.catalog;
+        match link.object {
+            Some(Object::Futex(address)) => {
+                catalog.lock_name(catalog.threads[link.thread].process, address).is_some()
+            }
+            Some(Object::Target(target)) => catalog.target(target).as_bytes().starts_with(b"/"),
+            _ => false,
+        }
+    }
+
+    fn thread(&self, thread: ThreadIx) -> String {
+        naming::thread(self.analysis, thread)
+    }
+
+    /// Each pool is named once.
+    fn threads(&self, threads: &[ThreadIx]) -> String {
+        let mut pools = IndexMap::<PoolIx, (ThreadIx, usize)>::new();
+        threads.iter().for_each(|&at| pools.entry(self.pools.of(at)).or_insert((at, 0)).1 += 1);
+        let name = |(&pool, &(first, count)): (&PoolIx, &(ThreadIx, usize))| match count {
+            1 => self.thread(first),
+            _ => format!("{} × {}", grouped(count as u64), self.pools.name(pool)),
+        };
+        let mut names = Vec::from_iter(pools.iter().take(MAX_NAMED).map(name));
+        let more: usize = pools.values().skip(MAX_NAMED).map(|&(_, count)| count).sum();
+        names.extend((more > 0).then(|| counted(more, "more thread")));
+        names.join(", ")
+    }
+}
+
+fn head(chain: &Chain) -> Option<ThreadIx> {
+    match chain.root {
+        Root::Running(thread, _) => Some(thread),
+        Root::Runnable(link, _) | Root::Throttled(link, _) | Root::Blocked(link, ..) => {
+            Some(link.thread)
+        }
+        Root::Cycle(_) | Root::Unknown => None,
+    }
+}
+
+fn quota_text(&Quota { ref cgroup, allowance, period }: &Quota) -> String {
+    let whole = |time: Nanos| time.to_string().replace(".00", "").replace(".0m", "m");
+    format!(
+        "the CPU quota of cgroup {}, {} in every {}",
+        cgroup.to_utf8(),
+        whole(allowance),
+        whole(period)
+    )
+}

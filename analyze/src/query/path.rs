@@ -1,0 +1,16 @@
+//! What `path` is asked.
+
+use offtrace_format::Nanos;
+
+use super::wall_clock::WallClock;
+
+/// Which critical path to follow. By default it is that of the one thread that the filters select,
+/// or of the launched command, or else of the worst stall.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CriticalPath {
+    /// That of the wait at this time, counted from the first input's start.
+    pub at: Option<Nanos>,
+    /// That of the wait at this moment. It takes the place of `at`.
+    pub at_clock: Option<WallClock>,
+}
