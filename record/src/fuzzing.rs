@@ -27,6 +27,7 @@ pub fn perf_record(record: &[u8]) {
             switches: if is_root { Switches::FromSamples } else { Switches::FromPrograms },
             switch: is_root.then(|| SwitchLayout::parse(FORMAT).unwrap()),
             waking: is_root.then(|| WakingLayout::parse(FORMAT).unwrap()),
+            clues: Vec::new(),
             has_stack_copy: is_root,
             running_period: Nanos(1),
         });

@@ -4,6 +4,7 @@ use offtrace_format::{Pid, Text, Tid};
 use perf_event_open_sys::bindings as abi;
 
 use crate::raw::{Body, Departure, MappedFile, Stamp, until_nul};
+use crate::tracepoint::Clue;
 
 /// di, bp, sp and ip.
 #[cfg(target_arch = "x86_64")]
@@ -20,6 +21,7 @@ pub enum Parsed {
     Record(Body),
     /// The sample of a switch-out that tells its site.
     Departure(Departure),
+    Clue(Clue),
     Mapping(MappedFile),
     Lost {
         count: u64,

@@ -22,6 +22,7 @@ mod accounting;
 mod captures;
 mod causes;
 mod command_line;
+mod evidence;
 mod faults;
 mod high_rates;
 mod import;

@@ -139,6 +139,7 @@ impl Tracer {
             *has_wakeups = attacher.add_wakeups(notices);
             let is_cpu_wide = attacher.attach(selection, launcher, notices).map_err(failed)?;
             (*sees_all_switches, *sees_all_tasks) = (is_cpu_wide, is_cpu_wide);
+            attacher.add_clues();
         }
         self.drain.hand_over(attacher.into_events());
         Ok(())

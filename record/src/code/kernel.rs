@@ -79,6 +79,22 @@ impl KernelSymbols {
         code.next().is_some_and(|address| address != 0)
     }
 
+    /// Where these functions lie, without reading further than the last of them.
+    pub fn addresses_of<const N: usize>(names: [&str; N]) -> [Option<u64>; N] {
+        let mut found = [None; N];
+        let Ok(file) = File::open("/proc/kallsyms") else { return found };
+        for line in BufReader::new(file).lines().map_while(Result::ok) {
+            let Some((address, name)) = parse_line(&line) else { continue };
+            if let Some(at) = names.iter().position(|&wanted| wanted == name) {
+                found[at] = Some(address);
+            }
+            if address == 0 || found.iter().all(Option::is_some) {
+                break;
+            }
+        }
+        found.map(|address| address.filter(|&address| address != 0))
+    }
+
     /// Also returns the address of the symbol `wanted`.
     fn parse(mut kallsyms: impl BufRead, modules: &str, wanted: &str) -> (Self, Option<u64>) {
         let mut found = None;

@@ -19,9 +19,9 @@ impl Tracefs {
             .map_or_else(|| Self::mount_privately().or_else(|_| Self::mount_for_everyone()), Ok)
     }
 
-    /// The `format` file of a scheduler tracepoint.
+    /// The `format` file of a tracepoint, such as `sched/sched_switch`.
     pub fn format(&self, name: &str) -> io::Result<String> {
-        let path = format!("events/sched/{name}/format");
+        let path = format!("events/{name}/format");
         let file = openat(&self.0, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
         io::read_to_string(File::from(file))
     }

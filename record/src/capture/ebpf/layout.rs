@@ -23,6 +23,7 @@ pub mod flag {
     pub const PREEMPTED: u8 = 4;
     pub const HARD_INTERRUPT: u8 = 8;
     pub const SOFT_INTERRUPT: u8 = 16;
+    pub const TIMEOUT: u8 = 32;
 }
 
 pub mod operand {
@@ -71,6 +72,7 @@ pub struct CpuState {
     pub dropped: AtomicU32,
     running_tid: AtomicU32,
     budgets: [AtomicU64; 6],
+    clues: [AtomicU64; 8],
     pub tail: AtomicU64,
     tail_padding: [AtomicU64; 7],
 }

@@ -37,6 +37,13 @@ const HARDIRQ_SHIFTS: [u32; 2] = [16, 24];
 const COUNT_BITS: u32 = u32::MAX >> 1;
 /// A process that is forked while its parent is being marked is found in the next round.
 const MAX_MARKING_ROUNDS: usize = 8;
+/// Hooks that tell what lies behind a wake-up. A kernel may lack some. Each needs those before it
+/// in its group, which take back what it notes.
+const WAKER_HOOKS: &[&[&str]] = &[
+    &["hrtimer_expire_exit", "hrtimer_expire_entry"],
+    &["timer_expire_exit", "timer_expire_entry"],
+    &["napi_poll", "netif_receive_skb", "netif_rx"],
+];
 
 /// The attached programs. Dropping this, or the recorder's death, takes them out of the kernel.
 pub struct Programs {
@@ -107,7 +114,10 @@ impl Programs {
         let _ = attach(self.tracepoint("sched_exit_tp")?, "sched_exit_tp", btf);
         self.calibrate()?;
         if !options.wakeups {
-            self.tracepoint("sched_waking")?.unload().map_err(LoadError::refused)?;
+            return self.tracepoint("sched_waking")?.unload().map_err(LoadError::refused);
+        }
+        for group in WAKER_HOOKS {
+            let _ = group.iter().try_for_each(|name| attach(self.tracepoint(name)?, name, btf));
         }
         Ok(())
     }

@@ -111,6 +111,7 @@ fn decode(event: &Event, cpu: Cpu, mut push: impl FnMut(Stamp, Body)) {
         }
         kind::WAKEUP => {
             let waker = match event.other_tid {
+                _ if has(flag::TIMEOUT) => Waker::Timer,
                 _ if has(flag::HARD_INTERRUPT) => Waker::HardInterrupt,
                 _ if has(flag::SOFT_INTERRUPT) => Waker::SoftInterrupt,
                 0 => Waker::Invisible,

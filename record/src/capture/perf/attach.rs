@@ -136,6 +136,22 @@ impl<'a> Attacher<'a> {
         self.attached.len() > before
     }
 
+    /// Without a group of clues, its wake-ups are put down to an interrupt.
+    pub fn add_clues(&mut self) {
+        for group in &self.factory.tracepoints.clues {
+            let before = self.attached.len();
+            let result = group.iter().try_for_each(|layout| {
+                self.cpus.iter().try_for_each(|&cpu| {
+                    let event = self.factory.clues(layout, whole(cpu))?;
+                    self.keep(event, cpu, RingKind::Timeline, Role::Always)
+                })
+            });
+            if result.is_err() {
+                self.attached.truncate(before);
+            }
+        }
+    }
+
     /// Returns false when events for each thread will not do.
     ///
     /// A thread born meanwhile may inherit events and get its own as well. The join drops the

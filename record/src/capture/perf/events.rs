@@ -14,6 +14,7 @@ use perf_event_open::event::tp::Tracepoint;
 use super::parse::{Parser, SITE_REGISTER_MASK, Switches};
 use super::tracepoints::Tracepoints;
 use crate::perf_record::REGISTER_MASK;
+use crate::tracepoint::ClueLayout;
 use crate::{Options, Unwind};
 
 /// The kernel's cap: a record's size is 16 bits, and a multiple of 8.
@@ -86,6 +87,7 @@ impl EventFactory {
             switches: self.switches,
             switch: self.tracepoints.switch.clone(),
             waking: self.tracepoints.waking.clone(),
+            clues: self.tracepoints.clues.concat(),
             has_stack_copy: self.unwind == Unwind::Dwarf,
             running_period: self.running_period.unwrap_or_default(),
         }
@@ -170,6 +172,15 @@ impl EventFactory {
     pub fn wakeups(&self, target: Target) -> Option<io::Result<Counter>> {
         let id = self.tracepoints.waking.as_ref()?.id;
         Some(Counter::new(Tracepoint { id }, target, self.sampling(Reach::Itself)))
+    }
+
+    pub fn clues(&self, layout: &ClueLayout, target: Target) -> io::Result<Counter> {
+        // Its records would mean something else without the filter.
+        let opts = Opts { enable: false, ..self.sampling(Reach::Itself) };
+        let event = Counter::new(Tracepoint { id: layout.id }, target, opts)?;
+        event.with_ftrace_filter(&layout.filter)?;
+        event.enable()?;
+        Ok(event)
     }
 
     /// The wakers' stacks have an event of their own, which can pause while the wake-ups go on.

@@ -10,6 +10,7 @@ mod ring_set;
 mod rings;
 mod sampling;
 mod tracepoints;
+mod wakers;
 
 pub use attach::{Attached, Attacher};
 pub use counters::try_out as try_counter;

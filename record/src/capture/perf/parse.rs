@@ -13,7 +13,7 @@ use crate::raw::{
     Body, Counts, Departure, GlobalTid, Operand, Registers, SiteKey, StackSnapshot, Stamp,
     SwitchSample,
 };
-use crate::tracepoint::{SwitchLayout, WakingLayout};
+use crate::tracepoint::{ClueLayout, SwitchLayout, WakingLayout};
 
 /// cx, di, sp and ip.
 #[cfg(target_arch = "x86_64")]
@@ -61,6 +61,7 @@ pub struct Parser {
     pub switches: Switches,
     pub switch: Option<SwitchLayout>,
     pub waking: Option<WakingLayout>,
+    pub clues: Vec<ClueLayout>,
     pub has_stack_copy: bool,
     pub running_period: Nanos,
 }
@@ -109,6 +110,9 @@ impl Parser {
         if let Some(layout) = self.waking.as_ref().filter(|layout| layout.matches(payload)) {
             let (wakee, waker) = layout.decode(payload, stamp)?;
             return Some(Parsed::Record(Body::Waking { wakee, waker, name: None, stack: None }));
+        }
+        if let Some(clue) = self.clues.iter().find_map(|layout| layout.decode(payload)) {
+            return Some(Parsed::Clue(clue));
         }
         let mut departure = match &self.switch {
             Some(layout) => Departure::from(&layout.decode(payload)?),

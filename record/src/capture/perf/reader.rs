@@ -8,6 +8,7 @@ use super::attach::Attached;
 use super::parse::{Keep, Parser, RingKind, Switches};
 use super::rings::MappedRing;
 use super::sampling::{StackSampling, Traffic};
+use super::wakers::Wakers;
 use crate::anomaly::AnomalyKind;
 use crate::capture::collector::Collector;
 use crate::host::clock;
@@ -51,6 +52,7 @@ struct RingState {
     departure: Option<(Tid, Departure)>,
     /// Where switches come from samples: who got the CPU last, and when.
     running: (Tid, Nanos),
+    wakers: Wakers,
 }
 
 impl RingReader {
@@ -71,6 +73,9 @@ impl RingReader {
                 continue;
             };
             round.count(&parsed, &stamp);
+            if matches!(parsed, Parsed::Lost { .. } | Parsed::Departure(_)) {
+                state.wakers.forget(|stamp, body| round.push(stamp, body));
+            }
             match parsed {
                 Parsed::Lost { count } => {
                     state.lost_told += count;
@@ -83,8 +88,18 @@ impl RingReader {
                 _ if dropped > 0 || !round.collector.has_room() => {
                     let is_both_sides = round.parser.switches == Switches::FromSamples
                         && matches!(parsed, Parsed::Departure(_));
-                    dropped += 1 + u64::from(is_both_sides);
+                    dropped += u64::from(!matches!(parsed, Parsed::Clue(_)));
+                    dropped += u64::from(is_both_sides);
+                    state.wakers.forget(|stamp, body| round.push(stamp, body));
                     (state.counts, state.departure) = (None, None);
+                }
+                Parsed::Clue(clue) => {
+                    state.wakers.clue(&stamp, clue, |stamp, body| round.push(stamp, body));
+                }
+                Parsed::Record(Body::Waking { wakee, waker, .. }) => {
+                    state
+                        .wakers
+                        .wakeup(stamp, (wakee, waker), |stamp, body| round.push(stamp, body));
                 }
                 Parsed::Mapping(file) => round.collector.push_mapping(stamp, file),
                 Parsed::Departure(departure) if round.parser.switches == Switches::FromSamples => {
@@ -112,6 +127,7 @@ impl RingReader {
                 break;
             }
         }
+        state.wakers.release_as_sent(|stamp, body| round.push(stamp, body));
         // The kernel tells of a loss only ahead of the next record that fits, which on a quiet CPU
         // comes long after the other rings' records were released.
         let overflowed = read_bytes + FULL_MARGIN_BYTES >= ring.size_bytes;

@@ -9,8 +9,11 @@ use perf_event_open::count::Counter;
 use perf_event_open::event::tp::Tracepoint;
 use perf_event_open::sample::record::Record;
 
+use crate::code::KernelSymbols;
 use crate::host::tracefs::Tracefs;
-use crate::tracepoint::{FormatError, SwitchLayout, WakingLayout};
+use crate::tracepoint::{
+    ClueLayout, ClueSource, FormatError, SwitchLayout, TimerFunctions, WakingLayout,
+};
 use crate::{Notice, Options};
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +21,8 @@ pub struct Tracepoints {
     /// Without it, stacks come from the software event `context-switches`.
     pub switch: Option<SwitchLayout>,
     pub waking: Option<WakingLayout>,
+    /// In groups, each of which is opened whole or not at all.
+    pub clues: Vec<Vec<ClueLayout>>,
     /// The text that the layouts were parsed from, by tracepoint.
     pub formats: Vec<(Text, Text)>,
 }
@@ -43,6 +48,16 @@ impl Tracepoints {
                 Err(cause) => notices.push(Notice::NoWakeups(cause.to_string())),
             }
         }
+        if found.waking.is_some() {
+            let functions = TimerFunctions::new(KernelSymbols::addresses_of(TimerFunctions::NAMES));
+            let layout = |source: ClueSource| {
+                let text = tracefs.format(source.name).ok()?;
+                source.layout(&text).ok()
+            };
+            let groups = ClueSource::groups(functions).into_iter();
+            found.clues =
+                groups.filter_map(|group| group.into_iter().map(layout).collect()).collect();
+        }
         found
     }
 
@@ -52,7 +67,7 @@ impl Tracepoints {
         name: &str,
         parse: fn(&str) -> Result<Layout, FormatError>,
     ) -> io::Result<Layout> {
-        let text = tracefs.format(name)?;
+        let text = tracefs.format(&format!("sched/{name}"))?;
         self.formats.push((name.into(), text.as_str().into()));
         parse(&text).map_err(io::Error::other)
     }

@@ -125,6 +125,7 @@ struct thread_info___arm64 {
 
 struct task_struct {
     unsigned int __state;
+    void *stack;
     unsigned int flags;
     int prio;
     int pid;

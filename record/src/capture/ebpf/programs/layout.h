@@ -54,6 +54,13 @@ struct cpu {
     u32 running_tid;
     u64 switch_budget, stack_budget, waker_budget, check_budget, mixed_budget;
     u64 padding;
+    // The timers whose functions run, if any.
+    u64 hrtimer, wheel_timer;
+    // The last packets that the running task has queued for this CPU, and whether one of them is
+    // being received.
+    u64 packets[2];
+    u32 sender, is_delivering;
+    u64 clue_padding[3];
     // The recorder writes this, so it has a cache line of its own.
     u64 tail;
     u64 tail_padding[7];
@@ -69,6 +76,7 @@ enum event_flag {
     // Who the waker is, if not the other thread.
     FLAG_HARD_INTERRUPT = 8,
     FLAG_SOFT_INTERRUPT = 16,
+    FLAG_TIMEOUT = 32,
 };
 
 enum operand { OPERAND_NONE, OPERAND_FUTEX, OPERAND_FILE, OPERAND_PIPE, OPERAND_SOCKET };

@@ -44,6 +44,8 @@ struct {
 
 INLINE void *element(void *array, u32 index) { return bpf_map_lookup_elem(array, &index); }
 
+INLINE struct cpu *this_cpu(void) { return element(&cpus, bpf_get_smp_processor_id()); }
+
 INLINE u64 read_word(u64 address) {
     u64 word = 0;
     bpf_probe_read_kernel(&word, sizeof word, (void *)address);

@@ -1,39 +1,12 @@
 // Writes an event for every switch and wake-up of a target, and asks for a stack where one is due.
 // `build` compiles it into the object that the recorder embeds.
+#include "ring.h"
 #include "sites.h"
 #include "targets.h"
+#include "wakers.h"
 
 // The kernel keeps its tracing helpers for licences that are compatible with its own.
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
-
-INLINE struct shared *running_state(void) {
-    struct shared *state = element(&shared, 0);
-    return state && state->is_on ? state : 0;
-}
-
-// Returns a cleared slot of this CPU's ring. Every caller runs with interrupts off.
-INLINE struct event *reserve(struct cpu *cpu, u32 number, enum event_kind kind, struct ids ids) {
-    u64 head = cpu->head;
-    if (head - ONCE(cpu->tail) >= settings.ring_slots) {
-        cpu->dropped++;
-        return 0;
-    }
-    u32 slot = number * settings.ring_slots + (head & (settings.ring_slots - 1));
-    struct event *event = element(&events, slot);
-    if (!event) return 0;
-    *event = (struct event){.pid = ids.pid, .tid = ids.tid, .dropped = cpu->dropped, .kind = kind};
-    event->time = bpf_ktime_get_ns();
-    return event;
-}
-
-INLINE void commit(struct cpu *cpu) {
-    barrier();
-    // x86-64 keeps stores in order by itself.
-    if (settings.is_arm64)
-        __sync_lock_test_and_set(&cpu->head, cpu->head + 1);
-    else
-        ONCE(cpu->head) = cpu->head + 1;
-}
 
 INLINE void name_other(struct event *event, struct task_struct *task) {
     bpf_core_read(event->detail, sizeof event->detail, &task->comm);
@@ -55,6 +28,7 @@ int sched_switch(u64 *context) {
 
     struct ids out = local_ids(state, prev), in = local_ids(state, next);
     cpu->running_tid = in.tid;
+    cpu->sender = cpu->is_delivering = 0;
     u32 flags = is_target(state, next, in) ? FLAG_ENTERS : 0;
     if (!(prev_state & TASK_DEAD) && is_target(state, prev, out)) flags |= FLAG_LEAVES;
     if (!flags) return 0;
@@ -101,17 +75,6 @@ int sched_exit_tp(u64 *context) {
     return 0;
 }
 
-// No helper tells whether an interrupt is being served, so the count is read where it lies.
-INLINE u32 preempt_count(struct task_struct *current) {
-    if (settings.is_arm64) {
-        u64 offset = bpf_core_field_offset(struct thread_info___arm64, preempt_count);
-        return read_word((u64)current + offset);
-    }
-    struct cfs_rq___x86 *queue = ((struct task_struct___x86 *)current)->se.cfs_rq;
-    struct rq *run_queue = BPF_CORE_READ(queue, rq);
-    return read_word((u64)run_queue + settings.preempt_count_offset);
-}
-
 // The recorder sleeps until a timer wakes it. That shows its namespace, and a hard interrupt's
 // bits.
 INLINE void calibrate(struct shared *state, struct task_struct *task, struct task_struct *current) {
@@ -144,15 +107,8 @@ int sched_waking(u64 *context) {
     struct event *event = cpu ? reserve(cpu, number, EVENT_WAKEUP, wakee) : 0;
     if (!event) return 0;
 
-    // In an interrupt, the running task was merely in the way.
-    u32 count = preempt_count(current);
-    if (count & state->hardirq_mask) {
-        event->flags = FLAG_HARD_INTERRUPT;
-    } else if (count & SOFTIRQ_OFFSET) {
-        event->flags = FLAG_SOFT_INTERRUPT;
-    } else if (!current->pid) {
-        event->flags = FLAG_HARD_INTERRUPT;
-    } else {
+    event->flags = waker_flag(state, cpu, task, current);
+    if (!event->flags) {
         struct ids waker = local_ids(state, current);
         event->other_pid = waker.pid;
         // A process's last thread gives up its id before it wakes the parent.
