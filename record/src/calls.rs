@@ -61,6 +61,8 @@ pub enum Role {
     Unnamed,
     InterruptEntry,
     TakesDescriptor,
+    /// It takes a descriptor too.
+    LocksFile,
     TakesFutex,
     /// It runs calls on behalf of another call, whose arguments are in the registers.
     Multiplexes,
@@ -75,6 +77,7 @@ impl Role {
         let call = ENTRY_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix));
         match call {
             Some("futex") => Self::TakesFutex,
+            Some("flock" | "fcntl") => Self::LocksFile,
             Some("io_uring_enter" | "io_submit" | "exit") => Self::Multiplexes,
             Some(call) if DESCRIPTOR_CALLS.iter().any(|&(of, _)| of == call) => {
                 Self::TakesDescriptor
@@ -93,7 +96,9 @@ impl Role {
     pub fn object(self, first_argument: u64) -> Option<Object> {
         match self {
             Self::TakesFutex => Some(Object::Futex(first_argument)),
-            Self::TakesDescriptor => Some(Object::Descriptor(first_argument as u32)),
+            Self::TakesDescriptor | Self::LocksFile => {
+                Some(Object::Descriptor(first_argument as u32))
+            }
             _ => None,
         }
     }

@@ -125,7 +125,7 @@ impl Pipeline {
 
     fn open_segment(&mut self, now: Nanos) -> Result<(), WriteError> {
         let Prelude { joiner, threads } = &mut self.stages;
-        let earlier = joiner.begin_segment(threads.awaited_descriptors());
+        let earlier = joiner.begin_segment(now, threads.awaited_objects(), threads.holders());
         let definitions = &mut joiner.stacks.interner.definitions;
         let events = threads.restate(now, |id| definitions.carry_over(&earlier, id));
         self.segments.restate(&events, definitions)

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use offtrace_format::{Cpu, Descriptor, Loss, Nanos, Pid, State, Text, Tid, Waker};
+use offtrace_format::{Cpu, Descriptor, Holder, Loss, Nanos, Pid, State, Text, Tid, Waker};
 
 use crate::Counter;
 use crate::anomaly::Anomalies;
@@ -96,6 +96,13 @@ pub enum Body {
         until: Nanos,
     },
     Probed(Box<Probed>),
+    /// The lock that the thread is blocked on, as read from this time on.
+    Lock {
+        since: Nanos,
+        reading: LockReading,
+    },
+    /// Both ids of each of the process's threads.
+    InnerTids(Box<[(InnerTid, Tid)]>),
     /// The thread was not in `/proc` when it was looked up, from this time on.
     Gone {
         since: Nanos,
@@ -167,10 +174,30 @@ pub enum Operand {
     None,
     /// The first argument of an unknown call. It could be the target's data.
     Unclassified(u64),
-    Futex(u64),
+    Futex(u64, Option<Owner>),
     Descriptor(u32, FileId),
     /// The name of the thread that took its CPU.
     Preemptor(ShortComm),
+}
+
+/// The thread that a lock names. It has not been checked that there is one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Known(Tid),
+    Inner(InnerTid),
+}
+
+/// A thread id as its own process has it, in a PID namespace below the recorder's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct InnerTid(pub u32);
+
+/// What a blocked thread's system call and the lock behind it showed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LockReading {
+    /// The call waits for no lock that keeps its owner.
+    NoLock,
+    NoHolder,
+    Held(Holder),
 }
 
 /// The file behind a descriptor, by its inode number.

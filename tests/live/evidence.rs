@@ -1,13 +1,15 @@
 //! The trace says what lay behind a wait, and says nothing where nothing did.
 
-use offtrace_format::{Event, EventKind, Item, Reader, State, Tid, Waker};
-use offtrace_tests::{Lab, Run, live_lab};
+use offtrace_format::{Event, EventKind, Holder, Item, Nanos, Reader, State, Tid, Waker};
+use offtrace_tests::{Lab, Run, live_lab, wait_until};
 
 /// A thread's time from its switch-out, or from when it was first seen, to its switch-in.
 #[derive(Debug, Default)]
 struct Wait {
+    start: Nanos,
     is_sleep: bool,
     waker: Option<Waker>,
+    evidence: Vec<Event>,
 }
 
 fn events(lab: &Lab, file: &str) -> Vec<Event> {
@@ -29,19 +31,22 @@ fn tid(run: &Run, name: &str) -> Tid {
     Tid(run.truth(name) as u32)
 }
 
+/// It fails if evidence about a wait lies outside one.
 fn waits(events: &[Event], tid: Tid) -> Vec<Wait> {
+    use EventKind::*;
     let (mut waits, mut open) = (Vec::new(), None);
     for event in events.iter().filter(|event| event.tid == tid) {
-        let new = Wait::default;
+        let new = || Wait { start: event.time, ..Wait::default() };
         match (&event.kind, &mut open) {
-            (EventKind::SwitchOut(out), _) => {
+            (SwitchOut(out), _) => {
                 let is_sleep = out.sample.is_some_and(|sample| sample.state == State::SLEEPING);
                 open = Some(Wait { is_sleep, ..new() });
             }
-            (EventKind::Present(_) | EventKind::Fork(_), None) => open = Some(new()),
-            (EventKind::SwitchIn, _) => waits.extend(open.take()),
-            (EventKind::Wakeup(wakeup), Some(wait)) => {
-                wait.waker = wait.waker.or(Some(wakeup.waker))
+            (Present(_) | Fork(_), None) => open = Some(new()),
+            (SwitchIn, _) => waits.extend(open.take()),
+            (Wakeup(wakeup), Some(wait)) => wait.waker = wait.waker.or(Some(wakeup.waker)),
+            (Holder(_) | Ready(_) | Throttled(_) | Rival(_), wait) => {
+                wait.as_mut().unwrap_or_else(|| panic!("{event:?}")).evidence.push(event.clone());
             }
             _ => {}
         }
@@ -99,4 +104,89 @@ fn a_timeout_is_a_timer_and_a_bystander_is_no_waker(capture: &str) {
     let (run, events) = record(&lab, &format!("{capture} -- ./sockets bystander"));
     let found = wakers(&events, tid(&run, "client"));
     assert_eq!(found, [Waker::SoftInterrupt, Waker::HardInterrupt].repeat(3));
+}
+
+/// The holders of all the thread's waits, without repeats.
+fn holders(events: &[Event], tid: Tid) -> Vec<Holder> {
+    let evidence = waits(events, tid).into_iter().flat_map(|wait| wait.evidence);
+    let mut holders = Vec::from_iter(evidence.filter_map(|event| match event.kind {
+        EventKind::Holder(holder) => Some(*holder),
+        _ => None,
+    }));
+    holders.dedup();
+    holders
+}
+
+#[track_caller]
+fn assert_locks_are_known(run: &Run, events: &[Event]) {
+    let holders = |name| holders(events, tid(run, name));
+    let held_by = |name, is_process| [Holder { tid: tid(run, name), is_process }];
+    for name in
+        ["plain", "recursive", "robust", "inheriting", "on_heap", "timed", "reader", "writer"]
+    {
+        // When it is let go, the reader and the writer can wait for each other.
+        assert_eq!(holders(name).get(..1), Some(&held_by("holder", false)[..]), "{name}");
+    }
+    for name in ["flock", "fcntl"] {
+        assert_eq!(holders(name), held_by("locker", true), "{name}");
+    }
+    for name in ["after_readers", "semaphore", "rust_like", "foreign"] {
+        assert_eq!(holders(name), [], "{name}");
+    }
+    let names = |address| {
+        Vec::from_iter(events.iter().filter_map(|event| match &event.kind {
+            EventKind::LockName(name) if name.address == run.truth(address) => {
+                Some((event.tid, name.symbol.to_utf8(), name.offset))
+            }
+            _ => None,
+        }))
+    };
+    assert_eq!(names("plain_address"), [(tid(run, "holder"), "plain".into(), 0)]);
+    assert_eq!(names("timed_address"), [(tid(run, "holder"), "timed".into(), 8)]);
+    assert_eq!(names("heap_address"), []);
+}
+
+for_each_capture!(a_lock_names_its_holder_also_in_a_container);
+fn a_lock_names_its_holder_also_in_a_container(capture: &str) {
+    let lab = live_lab!();
+    lab.compile("locks");
+    for place in ["", "unshare --pid --fork"] {
+        let (run, events) = record(&lab, &format!("{capture} -- {place} ./locks"));
+        assert_locks_are_known(&run, &events);
+        let in_turn =
+            ["holder", "relay"].map(|name| Holder { tid: tid(&run, name), is_process: false });
+        assert_eq!(holders(&events, tid(&run, "last_in_line")), in_turn);
+
+        // The programs read the owner at the switch-out, where no id has to be translated.
+        let is_prompt = |wait: &Wait| wait.evidence.first().is_some_and(|of| of.time == wait.start);
+        if capture.ends_with("ebpf") && place.is_empty() {
+            for name in ["plain", "recursive", "robust", "inheriting", "timed", "reader", "writer"]
+            {
+                assert!(waits(&events, tid(&run, name)).iter().any(is_prompt), "{name}");
+            }
+        }
+    }
+}
+
+for_each_capture!(every_file_of_a_hang_has_its_holders_and_lock_names);
+fn every_file_of_a_hang_has_its_holders_and_lock_names(capture: &str) {
+    let lab = live_lab!();
+    lab.compile("locks");
+    let target = lab.start("./locks hang");
+    wait_until("it hangs", || lab.path("hung").exists());
+    let line = format!("{capture} -p {} --no-children -d 1s", target.pid());
+    lab.record(&format!("{line} --rotate 300ms -o part"));
+    lab.record(&format!("{line} --flight-recorder 200ms -o dump"));
+    let run = target.finish().ok();
+    for file in ["part.000001", "part.000003"] {
+        let events = events(&lab, file);
+        let opening =
+            Vec::from_iter(events.iter().take_while(|of| of.time == events[0].time).cloned());
+        assert_locks_are_known(&run, &opening);
+        assert_eq!(holders(&events, tid(&run, "condition")), []);
+        let locker = (tid(&run, "locker"), &EventKind::Outsider("locker".into()));
+        assert!(opening.iter().any(|event| (event.tid, &event.kind) == locker));
+    }
+    let holder = Holder { tid: tid(&run, "holder"), is_process: false };
+    assert_eq!(holders(&events(&lab, "dump"), tid(&run, "plain")), [holder]);
 }

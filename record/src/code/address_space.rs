@@ -105,6 +105,15 @@ impl AddressSpace {
         })
     }
 
+    /// The binary whose `.data` or `.bss` holds `address`, and what its own tables call that place.
+    /// Those lie at a fixed distance behind its code.
+    #[inline]
+    pub fn data_location(&self, address: u64) -> Option<(&Binary, u64)> {
+        let (_, code) = self.mappings.range(..=address).next_back()?;
+        let mapped = code.file_offset..code.file_offset.saturating_add(code.end - code.start);
+        Some((&code.binary, code.binary.data_address(mapped, address - code.start)?))
+    }
+
     /// The bits that a code address can have. On aarch64, the ones above hold a signature.
     pub fn address_mask(&self) -> u64 {
         let highest =

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use offtrace_format::{Module, ModuleKind, Text, Tid};
 
-use super::elf::Elf;
+use super::elf::{Elf, SymbolKind};
 use super::extra_symbols;
 use super::open::Identity;
 use super::symbol_table::SymbolTable;
@@ -16,6 +16,12 @@ use crate::raw::{MappedFile, Stamp};
 /// Never reused within a recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BinaryId(pub u64);
+
+#[derive(Default)]
+struct Symbols {
+    own: OnceCell<SymbolTable>,
+    extra: OnceCell<SymbolTable>,
+}
 
 /// All offsets are file offsets.
 pub struct Binary {
@@ -28,8 +34,8 @@ pub struct Binary {
     pub stated_build_id: Vec<u8>,
     /// The root of a process that maps it.
     root: String,
-    symbols: OnceCell<SymbolTable>,
-    extra_symbols: OnceCell<SymbolTable>,
+    functions: Symbols,
+    variables: Symbols,
     unwind_table: OnceCell<Option<UnwindTable>>,
 }
 
@@ -37,7 +43,7 @@ impl Binary {
     pub fn new(id: BinaryId, kind: ModuleKind, path: Text, file: Option<File>, by: Tid) -> Self {
         let is_missing = kind == ModuleKind::File && file.is_none();
         let (elf, root) = (file.and_then(Elf::open), format!("/proc/{by}/root"));
-        let (symbols, extra_symbols, unwind_table) = Default::default();
+        let (functions, variables, unwind_table) = Default::default();
         Self {
             id,
             kind,
@@ -46,8 +52,8 @@ impl Binary {
             is_missing,
             stated_build_id: Vec::new(),
             root,
-            symbols,
-            extra_symbols,
+            functions,
+            variables,
             unwind_table,
         }
     }
@@ -81,13 +87,35 @@ impl Binary {
     pub fn symbol(&self, offset: u64) -> Option<(Range<u64>, &[u8])> {
         let elf = self.elf.as_ref()?;
         let address = elf.address_of(offset)?;
-        let (range, name) =
-            self.symbols.get_or_init(|| elf.symbols()).find(address).or_else(|| {
-                let find = || extra_symbols::find(elf, self.path.as_bytes(), &self.root);
-                (!elf.has_all_symbols).then(|| self.extra_symbols.get_or_init(find))?.find(address)
-            })?;
+        let (range, name) = self.find(SymbolKind::Function, address)?;
         let start = offset.checked_sub(address - range.start)?;
         Some((start..start.saturating_add(range.end - range.start), name))
+    }
+
+    /// The address in the file's tables of what lies `distance` after the start of a mapping of the
+    /// bytes `mapped`, if that is in `.data` or `.bss`.
+    #[inline]
+    pub fn data_address(&self, mapped: Range<u64>, distance: u64) -> Option<u64> {
+        let elf = self.elf.as_ref()?;
+        let code = elf.segments.iter().find(|code| {
+            code.offset < mapped.end && mapped.start < code.offset.saturating_add(code.size)
+        })?;
+        let start = code.address.wrapping_sub(code.offset).wrapping_add(mapped.start);
+        start.checked_add(distance).filter(|at| elf.writable.iter().any(|data| data.contains(at)))
+    }
+
+    /// The variable that covers a [`data_address`](Self::data_address), and how far into it that is.
+    pub fn variable(&self, address: u64) -> Option<(&[u8], u64)> {
+        self.find(SymbolKind::Variable, address).map(|(range, name)| (name, address - range.start))
+    }
+
+    fn find(&self, kind: SymbolKind, address: u64) -> Option<(Range<u64>, &[u8])> {
+        let elf = self.elf.as_ref()?;
+        let symbols = if kind == SymbolKind::Function { &self.functions } else { &self.variables };
+        symbols.own.get_or_init(|| elf.symbols(kind)).find(address).or_else(|| {
+            let find = || extra_symbols::find(elf, self.path.as_bytes(), &self.root, kind);
+            (!elf.has_all_symbols).then(|| symbols.extra.get_or_init(find))?.find(address)
+        })
     }
 
     /// The extent of the function that covers `offset`, even in a stripped file.

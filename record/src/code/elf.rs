@@ -32,6 +32,8 @@ pub struct Elf {
     is_64_bit: bool,
     entry: u64,
     pub segments: Vec<CodeRange>,
+    /// The addresses of `.data` and `.bss`.
+    pub writable: Vec<Range<u64>>,
     /// `.symtab`, or else `.dynsym`, and its names.
     symbol_sections: Option<(Range<u64>, Range<u64>)>,
     eh_frame: Option<(Range<u64>, u64)>,
@@ -45,6 +47,12 @@ enum Source {
     Open(File),
     /// Descriptors are short, so it is found again for each reading.
     Mapped(MappedFile, Stamp),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SymbolKind {
+    Function,
+    Variable,
 }
 
 pub struct EhFrame {
@@ -78,6 +86,12 @@ impl Elf {
                 let (offset, size) = of.file_range(LE);
                 CodeRange { offset, size, address: of.p_vaddr(LE).into() }
             })
+            .take(MAX_CODE_SEGMENTS)
+            .collect();
+        let writable = programs
+            .iter()
+            .filter(|of| of.p_type(LE) == elf::PT_LOAD && of.p_flags(LE).contains(elf::PF_W))
+            .map(|of| extent((of.p_vaddr(LE).into(), of.p_memsz(LE).into())))
             .take(MAX_CODE_SEGMENTS)
             .collect();
         let few = header.shnum(LE, data).is_ok_and(|count| count as usize <= MAX_HEADERS);
@@ -115,6 +129,7 @@ impl Elf {
             is_64_bit,
             entry,
             segments,
+            writable,
             symbol_sections,
             eh_frame,
             debug_link,
@@ -170,15 +185,16 @@ impl Elf {
         Some(EhFrame { bytes: self.read(range)?, address })
     }
 
-    pub fn symbols(&self) -> SymbolTable {
+    pub fn symbols(&self, kind: SymbolKind) -> SymbolTable {
         let read = || {
             let (symbols, names) = self.symbol_sections.clone()?;
             let symbols = self.read(symbols)?;
             let entries = match self.is_64_bit {
-                true => functions::<elf::Sym64<LittleEndian>>(&symbols),
-                false => functions::<elf::Sym32<LittleEndian>>(&symbols),
+                true => entries::<elf::Sym64<LittleEndian>>(&symbols, kind),
+                false => entries::<elf::Sym32<LittleEndian>>(&symbols, kind),
             };
-            Some(SymbolTable::new(entries?, self.read(names)?))
+            let table = SymbolTable::new(entries?, self.read(names)?);
+            Some(if kind == SymbolKind::Variable { table.without_other_names() } else { table })
         };
         read().unwrap_or_default()
     }
@@ -201,12 +217,18 @@ pub fn build_id(notes: NoteIterator<impl FileHeader<Endian = LittleEndian>>) -> 
     (note.desc().len() <= MAX_BUILD_ID_BYTES).then(|| note.desc().to_vec())
 }
 
-fn functions<Symbol: Sym<Endian = LittleEndian>>(table: &[u8]) -> Option<Vec<Entry>> {
+fn entries<Symbol: Sym<Endian = LittleEndian>>(
+    table: &[u8],
+    kind: SymbolKind,
+) -> Option<Vec<Entry>> {
     let symbols = object::pod::slice_from_all_bytes::<Symbol>(table).ok()?;
     let entry = |symbol: &Symbol| {
-        let is_code = [elf::STT_FUNC, elf::STT_NOTYPE].contains(&symbol.st_type());
+        let is_wanted = match kind {
+            SymbolKind::Function => [elf::STT_FUNC, elf::STT_NOTYPE].contains(&symbol.st_type()),
+            SymbolKind::Variable => symbol.st_type() == elf::STT_OBJECT,
+        };
         let size = u32::try_from(symbol.st_size(LE).into()).ok()?;
-        (is_code && size > 0 && !symbol.is_undefined(LE)).then(|| Entry {
+        (is_wanted && size > 0 && !symbol.is_undefined(LE)).then(|| Entry {
             start: symbol.st_value(LE).into(),
             size,
             name_at: symbol.st_name(LE),

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::elf::{Elf, build_id_path};
+use super::elf::{Elf, SymbolKind, build_id_path};
 use super::open::{follow_in_root, reopen};
 use super::symbol_table::SymbolTable;
 
@@ -18,7 +18,7 @@ const MAX_UNPACKED_BYTES: u64 = 64 << 20;
 const MAX_XZ_MEMORY_KIB: u32 = 80 << 10;
 
 /// `root` is that of a process that maps the binary.
-pub fn find(elf: &Elf, path: &[u8], root: &str) -> SymbolTable {
+pub fn find(elf: &Elf, path: &[u8], root: &str, kind: SymbolKind) -> SymbolTable {
     let debug_file = || {
         let places = debug_paths(elf, Path::new(OsStr::from_bytes(path)))?;
         let files = [root, "/"]
@@ -27,7 +27,10 @@ pub fn find(elf: &Elf, path: &[u8], root: &str) -> SymbolTable {
         let mut files = files.filter_map(|handle| Elf::open(reopen(&handle)?));
         files.find(|found| found.build_id == elf.build_id)
     };
-    debug_file().or_else(|| mini_debug_info(elf)).map(|found| found.symbols()).unwrap_or_default()
+    debug_file()
+        .or_else(|| mini_debug_info(elf))
+        .map(|found| found.symbols(kind))
+        .unwrap_or_default()
 }
 
 fn debug_paths(elf: &Elf, path: &Path) -> Option<Vec<PathBuf>> {

@@ -31,6 +31,21 @@ impl SymbolTable {
         Self { entries, names }
     }
 
+    /// Frees the names that no entry has.
+    pub fn without_other_names(self) -> Self {
+        let mut names = Vec::new();
+        let moved = |entry: &Entry| {
+            let name_at = names.len() as u32;
+            names.extend(self.name(entry).iter().chain(&[0]));
+            // Entries can share one long name, and then the table would grow.
+            (names.len() <= self.names.len()).then_some(Entry { name_at, ..*entry })
+        };
+        match self.entries.iter().map(moved).collect() {
+            Some(entries) => Self { entries, names },
+            None => self,
+        }
+    }
+
     pub fn find(&self, address: u64) -> Option<(Range<u64>, &[u8])> {
         let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
         let covers = |entry: &&Entry| address - entry.start < entry.size.into();

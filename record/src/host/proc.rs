@@ -1,15 +1,18 @@
 //! Reads processes and threads from `/proc`. Names there are bytes, not always UTF-8.
 
 use std::fs;
+use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
 use offtrace_format::{Nanos, Pid, State, Text, Tid};
 
-use crate::raw::MappedFile;
+use crate::raw::{InnerTid, MappedFile};
 
 /// The inode number of the initial PID namespace, fixed in the kernel.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+/// An epoll descriptor goes on to list all that it watches.
+const FDINFO_HEAD_BYTES: usize = 128;
 
 pub fn own_pid() -> Pid {
     Pid(std::process::id())
@@ -48,6 +51,8 @@ pub struct Status {
     pub pid: Pid,
     /// The pid in the process's own namespace.
     pub own_pid: Pid,
+    /// `None` unless that namespace is below the recorder's.
+    pub inner_tid: Option<InnerTid>,
     pub parent: Option<Pid>,
     /// The uid that its files get.
     pub uid: u32,
@@ -71,6 +76,9 @@ pub fn status(tid: Tid) -> Option<Status> {
         own_pid: last("NStgid:")
             .and_then(|pid| pid.parse().ok())
             .or(field("Tgid:")?.parse().ok())?,
+        inner_tid: field("NSpid:")
+            .and_then(|ids| ids.split_whitespace().skip(1).last()?.parse().ok())
+            .map(InnerTid),
         uid: last("Uid:")?.parse().ok()?,
         parent: field("PPid:")?.parse().ok(),
         state: State(field("State:")?.bytes().next()?),
@@ -104,6 +112,26 @@ pub fn cgroup(tid: Tid) -> Option<Text> {
     };
     // The unified hierarchy lists no controller.
     path_in(b"perf_event").or_else(|| path_in(b"")).map(Text::new)
+}
+
+/// The inode number of a descriptor's file. Unlike `stat`, this asks no file system, which could hang.
+pub fn inode(tid: Tid, number: u32) -> Option<u64> {
+    let mut details = [0; FDINFO_HEAD_BYTES];
+    let file = fs::File::open(format!("/proc/{tid}/fdinfo/{number}"));
+    let length = file.and_then(|mut file| file.read(&mut details)).unwrap_or(0);
+    let details = String::from_utf8_lossy(&details[..length]);
+    details.lines().find_map(|line| line.strip_prefix("ino:")?.trim().parse().ok())
+}
+
+/// Fills `buffer` from the target's memory, as far as that is mapped. It takes the target's mmap lock.
+pub fn read_memory(tid: Tid, address: u64, buffer: &mut [u8]) -> usize {
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let remote =
+        libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize), ..local };
+    // SAFETY: the kernel writes at most `iov_len` bytes into `buffer`, which outlives the call. The
+    // remote address is only ever dereferenced in the target.
+    let read = unsafe { libc::process_vm_readv(tid.0.cast_signed(), &local, 1, &remote, 1, 0) };
+    usize::try_from(read).unwrap_or(0)
 }
 
 pub fn comm(tid: Tid) -> Option<Text> {

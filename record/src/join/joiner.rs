@@ -1,6 +1,6 @@
 //! Hands each record to the part of the join that it concerns.
 
-use offtrace_format::{EventKind, Loss, Nanos, Pid, Ring, Tid};
+use offtrace_format::{EventKind, Loss, Nanos, Object, Pid, Ring, Tid};
 
 use super::counts::CounterSums;
 use super::lifecycle::Lifecycle;
@@ -115,14 +115,34 @@ impl Joiner {
         }
     }
 
-    /// Starts the ids afresh, and returns what they stood for. Outsiders and descriptors are named
-    /// again; `awaited` are the descriptors that threads are blocked on.
-    pub fn begin_segment(&mut self, awaited: impl Iterator<Item = (Pid, Tid, u32)>) -> Definitions {
+    /// Starts the ids afresh, and returns what they stood for. Outsiders, descriptors and locks are
+    /// named again; `awaited` is what threads are blocked on, and `holders` who has their locks.
+    pub fn begin_segment(
+        &mut self,
+        time: Nanos,
+        awaited: impl Iterator<Item = (Pid, Tid, Object)>,
+        holders: impl Iterator<Item = Tid>,
+    ) -> Definitions {
         self.outsiders = Outsiders::default();
         self.counters.forget();
-        self.tasks.processes.values_mut().for_each(|process| process.descriptors.begin_segment());
-        for (pid, tid, number) in awaited {
-            self.inspector.request(pid, tid, Request::File(number));
+        for process in self.tasks.processes.values_mut() {
+            process.descriptors.begin_segment();
+            process.locks.forget_names();
+        }
+        let stamp = |pid, tid| Stamp { time, pid, tid, ..Stamp::default() };
+        for (pid, tid, object) in awaited {
+            match (object, self.tasks.processes.get_mut(&pid)) {
+                (Object::Descriptor(number), _) => {
+                    self.inspector.request(pid, tid, Request::File(number))
+                }
+                (Object::Futex(address), Some(process)) => {
+                    process.locks.name(&stamp(pid, tid), address, &process.space, &mut self.output);
+                }
+                _ => {}
+            }
+        }
+        for holder in holders.map(|tid| stamp(Pid(0), tid)) {
+            self.outsiders.name(&holder, None, &self.tasks, &mut *self.inspector, &mut self.output);
         }
         self.inspector.send_requests();
         self.stacks.begin_segment(self.tasks.threads.values_mut().map(|thread| &mut thread.sites))
@@ -164,6 +184,7 @@ impl Joiner {
                 }
             }
             Body::Probed(probed) => self.switches().probed(&stamp, &probed),
+            Body::Lock { since, reading } => self.switches().holders().read(&stamp, since, reading),
             body => self.join_task_record(&stamp, body),
         }
     }

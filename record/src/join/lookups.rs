@@ -3,6 +3,7 @@
 use offtrace_format::{EventKind, Nanos, Pid, Tid};
 use rustc_hash::FxHashMap;
 
+use super::lock_waits::LockWaits;
 use super::output::Output;
 use super::tasks::{Process, Tasks};
 use crate::probe::{Inspector, Request};
@@ -20,6 +21,7 @@ const READING_BURST: Nanos = Nanos::from_millis(100);
 
 #[derive(Default)]
 pub struct Schedule {
+    pub lock_waits: LockWaits,
     next_process_round: Nanos,
     sweep_due: Option<Nanos>,
     last_sweep: Nanos,
@@ -37,10 +39,9 @@ impl Schedule {
     }
 
     pub fn forget_waits(&mut self, tids: impl Iterator<Item = Tid>) {
-        if !self.stackless.is_empty() {
-            for tid in tids {
-                self.stackless.remove(&tid);
-            }
+        for tid in tids {
+            self.stackless.remove(&tid);
+            self.lock_waits.forget(tid);
         }
     }
 
@@ -57,6 +58,7 @@ impl Schedule {
         output: &mut Output,
     ) {
         self.ask_about_long_waits(now, tasks, inspector);
+        self.lock_waits.ask(now, tasks, inspector);
         if now >= self.next_members {
             self.next_members = now + MEMBERS_PAUSE;
             inspector.request(Pid(0), Tid(0), Request::Members);
@@ -114,6 +116,7 @@ pub fn take_answer(stamp: &Stamp, answer: Body, process: &mut Process, output: &
         Body::Descriptor(reading, inode) => {
             process.descriptors.read(stamp, *reading, inode, output)
         }
+        Body::InnerTids(tids) => process.locks.learn_tids(&tids),
         _ => {}
     }
 }

@@ -2,8 +2,11 @@
 
 mod counts;
 mod descriptors;
+mod holders;
 mod joiner;
 mod lifecycle;
+mod lock_waits;
+mod locks;
 mod lookups;
 mod output;
 mod outsiders;

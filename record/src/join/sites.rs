@@ -32,6 +32,8 @@ pub struct Site {
     agreeing_stacks: u8,
     is_mixed: bool,
     has_jit_code: bool,
+    /// A wait here was read, and its call was for no lock that keeps its owner.
+    pub is_no_lock: bool,
     /// It was waited at in this segment.
     is_used: bool,
     learned_at: Nanos,
@@ -58,6 +60,10 @@ impl Sites {
         }
         site.is_used = true;
         site
+    }
+
+    pub fn get_mut(&mut self, key: SiteKey) -> Option<&mut Site> {
+        self.0.get_mut(&key)
     }
 
     /// Gives each stack its id in the new segment. Where there are many, unused ones are dropped.

@@ -5,12 +5,14 @@ use offtrace_format::{
     Tid, Waker, Wakeup,
 };
 
+use super::holders::Holders;
 use super::lookups::Schedule;
 use super::output::Output;
 use super::outsiders::Outsiders;
 use super::stacks::StackBuilder;
 use super::tasks::Tasks;
 use crate::anomaly::AnomalyKind;
+use crate::calls::Role;
 use crate::intern::Interned;
 use crate::probe::Inspector;
 use crate::raw::{
@@ -43,6 +45,14 @@ impl CpuStates {
     pub fn lose(&mut self, stamp: &Stamp, until: Nanos) {
         *self.of(stamp) = CpuState { lost_until: until, ..CpuState::default() };
     }
+}
+
+#[derive(Clone, Copy)]
+struct Described {
+    sample: Sample,
+    /// Left out where the stack says all that the site would.
+    site: Option<SiteId>,
+    may_be_for_lock: bool,
 }
 
 pub struct Switches<'a> {
@@ -96,7 +106,7 @@ impl Switches<'_> {
             }
         }
         let described = departure.and_then(|left| self.describe(stamp, preempted, &left, sampled));
-        let (sample, site) = described.map_or((None, None), |(sample, site)| (Some(sample), site));
+        let (sample, site) = (described.map(|of| of.sample), described.and_then(|of| of.site));
         if !preempted && sample.is_none_or(|sample| sample.stack.is_none() && sampled.is_none()) {
             self.schedule.watch(stamp);
         }
@@ -110,6 +120,24 @@ impl Switches<'_> {
             };
             process.descriptors.waited(stamp, number, file, self.output);
         }
+        if let Some(Object::Futex(address)) = sample.and_then(|sample| sample.object)
+            && let Some(process) = self.tasks.processes.get_mut(&stamp.pid)
+        {
+            process.locks.name(stamp, address, &process.space, self.output);
+        }
+        let owner = match departure.map(|departure| departure.operand) {
+            Some(Operand::Futex(_, owner)) => owner,
+            _ => None,
+        };
+        if owner.is_some() || described.is_some_and(|of| of.may_be_for_lock) {
+            self.holders().wait_began(stamp, owner);
+        }
+    }
+
+    #[inline]
+    pub fn holders(&mut self) -> Holders<'_> {
+        let Self { tasks, outsiders, schedule, inspector, output, .. } = self;
+        Holders { tasks, waits: &mut schedule.lock_waits, outsiders, inspector: *inspector, output }
     }
 
     /// A thread that is born while events are opened can get two sets, and double its records.
@@ -123,7 +151,6 @@ impl Switches<'_> {
         is_recorded && !is_repeat
     }
 
-    /// The wait's details, and its site unless the stack says all that the site would.
     #[inline]
     fn describe(
         &mut self,
@@ -131,12 +158,12 @@ impl Switches<'_> {
         preempted: bool,
         departure: &Departure,
         sampled: Option<&SwitchSample>,
-    ) -> Option<(Sample, Option<SiteId>)> {
+    ) -> Option<Described> {
         let mut sample = self.scheduling(stamp, preempted, departure);
         let (thread, process) = self.tasks.get_mut(stamp.tid)?;
         let changes = self.stacks.refresh_code(stamp, process, self.inspector, self.output);
         let seen = sampled.map(|sampled| self.stacks.build(stamp, process, &sampled.stack, &[]));
-        let (mut call, mut id) = (seen.map(|seen| seen.call), None);
+        let (mut call, mut id, mut is_no_lock) = (seen.map(|seen| seen.call), None, false);
         match sampled {
             Some(sampled) => (sample.stack, sample.period) = (seen?.stack, sampled.period),
             None => sample.origin = Origin::SITE,
@@ -155,17 +182,21 @@ impl Switches<'_> {
                 id = Some(site.id(&mut self.stacks.next_site));
                 self.output.site_requests.extend(site.request(key, stamp.time, seen.is_some()));
             }
-            call = call.or(Some(site.call()));
+            (call, is_no_lock) = (call.or(Some(site.call())), site.is_no_lock);
         }
         let argument = sampled.and_then(|sampled| sampled.stack.registers?.first_argument);
         sample.object = match departure.operand {
             _ if preempted || sample.state == State::RUNNABLE => None,
-            Operand::Futex(address) => Some(Object::Futex(address)),
+            Operand::Futex(address, _) => Some(Object::Futex(address)),
             Operand::Descriptor(number, _) => Some(Object::Descriptor(number)),
             Operand::Unclassified(argument) => call.and_then(|call| call.object(argument)),
             _ => call.zip(argument).and_then(|(call, argument)| call.object(argument)),
         };
-        Some((sample, id))
+        let is_lock_call = match sample.object {
+            Some(Object::Futex(_)) => true,
+            object => object.is_some() && call == Some(Role::LocksFile),
+        };
+        Some(Described { sample, site: id, may_be_for_lock: is_lock_call && !is_no_lock })
     }
 
     /// What the scheduler says of a switch.
@@ -199,15 +230,9 @@ impl Switches<'_> {
         self.output.emit(stamp, EventKind::CpuSample(CpuSample { period, stack }));
     }
 
-    /// A reading of `/proc` holds only if the thread did not switch meanwhile.
     pub fn probed(&mut self, stamp: &Stamp, probed: &Probed) {
         let Probed { since, state, .. } = *probed;
-        let held_still = self.tasks.threads.get(&stamp.tid).is_some_and(|thread| {
-            thread.pid == stamp.pid
-                && thread.first_seen <= since
-                && thread.last_switch < Some(since)
-        });
-        if !held_still {
+        if !self.tasks.held_still(stamp, since) {
             return;
         }
         let seen = match state {
@@ -222,8 +247,14 @@ impl Switches<'_> {
             let changes = self.stacks.refresh_code(stamp, process, self.inspector, self.output);
             thread.sites.visit(key, stamp.time, changes).compare(&seen);
         }
-        if let Some(Object::Descriptor(number)) = object {
-            process.descriptors.waited(stamp, number, None, self.output);
+        match object {
+            Some(Object::Descriptor(number)) => {
+                process.descriptors.waited(stamp, number, None, self.output)
+            }
+            Some(Object::Futex(address)) => {
+                process.locks.name(stamp, address, &process.space, self.output)
+            }
+            _ => {}
         }
         let (origin, raw_state, priority, next) = (Origin::PROC, 0, 0, None);
         let sample = Sample { origin, period: 1, state, raw_state, priority, next, stack, object };

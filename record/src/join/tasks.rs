@@ -6,6 +6,7 @@ use offtrace_format::{EventKind, Nanos, Pid, Text, Tid};
 use rustc_hash::FxHashMap;
 
 use super::descriptors::Descriptors;
+use super::locks::Locks;
 use super::output::Output;
 use super::sites::Sites;
 use crate::code::{AddressSpace, JitMap, Mapping};
@@ -55,6 +56,7 @@ pub struct Process {
     /// A thread that has run since the title was read, and so may have changed it.
     pub active_thread: Option<Tid>,
     pub descriptors: Descriptors,
+    pub locks: Locks,
     thread_count: usize,
 }
 
@@ -91,7 +93,7 @@ impl Process {
     /// The stamp's thread has called exec.
     pub fn begin_program(&mut self, stamp: &Stamp) {
         (self.space, self.is_space_stale, self.jit) = Default::default();
-        (self.title, self.title_schedule) = Default::default();
+        (self.title, self.title_schedule, self.locks) = Default::default();
         (self.born, self.code_changed_at) = (Some(stamp.time), stamp.time);
         (self.is_loading, self.active_thread) = (true, Some(stamp.tid));
     }
@@ -116,6 +118,15 @@ impl Tasks {
 
     pub fn has_thread(&self, stamp: &Stamp) -> bool {
         self.threads.get(&stamp.tid).is_some_and(|thread| thread.pid == stamp.pid)
+    }
+
+    /// A reading of `/proc` holds only if the thread did not switch from `since` on.
+    pub fn held_still(&self, stamp: &Stamp, since: Nanos) -> bool {
+        self.threads.get(&stamp.tid).is_some_and(|thread| {
+            thread.pid == stamp.pid
+                && thread.first_seen <= since
+                && thread.last_switch < Some(since)
+        })
     }
 
     #[inline]
@@ -150,6 +161,7 @@ impl Tasks {
         let Some(process) = self.processes.get_mut(&stamp.pid) else { return };
         process.is_loading = false;
         if process.space.insert(mapping) {
+            process.locks.forget_names();
             process.code_changed_at = process.code_changed_at.max(stamp.time);
         }
     }

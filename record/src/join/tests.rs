@@ -111,7 +111,7 @@ impl Bench {
     }
 
     fn wait(&mut self, caller: Option<u64>) -> (Sample, Option<SiteId>) {
-        match self.wait_on(caller, Operand::Futex(0x40))[..] {
+        match self.wait_on(caller, Operand::Futex(0x40, None))[..] {
             [(EventKind::SwitchOut(out), site)] => (out.sample.unwrap(), site),
             ref other => panic!("{other:?}"),
         }
@@ -186,7 +186,7 @@ fn a_site_is_forgotten_when_its_code_may_have_changed() {
 fn a_site_keeps_its_stack_in_the_next_segment() {
     let mut bench = Bench::new();
     let [(before, _), _] = [0x1100; 2].map(|caller| bench.wait(Some(caller)));
-    let earlier = bench.joiner.begin_segment(std::iter::empty());
+    let earlier = bench.joiner.begin_segment(bench.time, std::iter::empty(), std::iter::empty());
     let after = bench.wait(None).0.stack;
     let definitions = &mut bench.joiner.stacks.interner.definitions;
     assert_eq!(after, Some(definitions.carry_over(&earlier, before.stack.unwrap())));

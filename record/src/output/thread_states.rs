@@ -1,8 +1,8 @@
 //! Remembers what the trace has said about each live thread, so that a new segment can repeat it.
 
 use offtrace_format::{
-    Cpu, Event, EventKind, LastSeen, Loss, Nanos, Object, Pid, Present, Ring, Sample, StackId,
-    State, Text, Tid,
+    Cpu, Event, EventKind, Holder, LastSeen, Loss, Nanos, Object, Pid, Present, Ring, Sample,
+    StackId, State, Text, Tid,
 };
 use rustc_hash::FxHashMap;
 
@@ -18,6 +18,8 @@ struct Process {
 pub struct ThreadStates {
     threads: FxHashMap<Tid, Present>,
     processes: FxHashMap<Pid, Process>,
+    /// For each open wait, the last holder of its lock, and whether that was recorded.
+    holders: FxHashMap<Tid, (Holder, bool)>,
     lost_until: FxHashMap<Cpu, Nanos>,
     /// The latest of those.
     any_lost_until: Nanos,
@@ -72,6 +74,10 @@ impl ThreadStates {
                 self.update(tid, |thread| thread.comm = exec.comm.clone());
                 self.update_process(tid, |process| process.title = None);
             }
+            EventKind::Holder(holder) if time >= self.any_lost_until => {
+                self.holders
+                    .insert(tid, ((**holder).clone(), self.threads.contains_key(&holder.tid)));
+            }
             EventKind::Exit => self.remove(tid),
             EventKind::Comm(comm) => self.update(tid, |thread| thread.comm = comm.clone()),
             EventKind::Title(text) => self.update_process(tid, |of| of.title = Some(text.clone())),
@@ -114,6 +120,9 @@ impl ThreadStates {
             let cgroup = process.cgroup.clone().map(EventKind::Cgroup);
             title.into_iter().chain(cgroup).for_each(|kind| push(Cpu(0), pid.leader(), kind));
         }
+        for (&tid, holder) in self.living_holders() {
+            push(Cpu(0), tid, EventKind::Holder(holder.clone().into()));
+        }
         for (&cpu, &until) in self.lost_until.iter().filter(|(_, until)| **until > time) {
             push(cpu, Tid(0), EventKind::Loss(Loss { ring: Ring::Timeline, until, count: 0 }));
         }
@@ -129,13 +138,25 @@ impl ThreadStates {
         self.threads.len()
     }
 
-    /// The descriptors that threads are blocked on.
-    pub fn awaited_descriptors(&self) -> impl Iterator<Item = (Pid, Tid, u32)> {
+    /// Those that hold the locks of the open waits.
+    pub fn holders(&self) -> impl Iterator<Item = Tid> {
+        self.living_holders().map(|(_, holder)| holder.tid)
+    }
+
+    fn living_holders(&self) -> impl Iterator<Item = (&Tid, &Holder)> {
+        self.holders.iter().filter_map(|(waiter, (holder, was_recorded))| {
+            (!was_recorded || self.threads.contains_key(&holder.tid)).then_some((waiter, holder))
+        })
+    }
+
+    /// What threads are blocked on.
+    pub fn awaited_objects(&self) -> impl Iterator<Item = (Pid, Tid, Object)> {
         self.threads.iter().filter_map(|(&tid, thread)| {
             let sampled =
                 if let LastSeen::SwitchOut(_, out) = thread.last { out.sample } else { None };
-            let Object::Descriptor(number) = sampled.or(thread.probe)?.object? else { return None };
-            Some((thread.pid, tid, number))
+            let object =
+                sampled.into_iter().chain(thread.probe).find_map(|sample| sample.object)?;
+            Some((thread.pid, tid, object))
         })
     }
 
@@ -149,6 +170,7 @@ impl ThreadStates {
     }
 
     fn remove(&mut self, tid: Tid) {
+        self.holders.remove(&tid);
         let Some(thread) = self.threads.remove(&tid) else { return };
         let Some(process) = self.processes.get_mut(&thread.pid) else { return };
         process.thread_count -= 1;
@@ -158,6 +180,7 @@ impl ThreadStates {
     }
 
     fn lose(&mut self, cpu: Cpu, until: Nanos) {
+        self.holders.clear();
         self.lost_until.insert(cpu, until);
         self.any_lost_until = self.any_lost_until.max(until);
         for thread in self.threads.values_mut() {
@@ -168,6 +191,9 @@ impl ThreadStates {
     }
 
     fn switch(&mut self, tid: Tid, last: LastSeen) {
+        if !self.holders.is_empty() {
+            self.holders.remove(&tid);
+        }
         self.update(tid, |thread| (thread.last, thread.wakeup, thread.probe) = (last, None, None));
     }
 

@@ -2,8 +2,12 @@
 //!
 //! They never stop or signal a target, which would make the target's system calls return early.
 
+mod file_locks;
+mod holders;
 mod inspector;
+mod lock_word;
 mod prober;
+mod system_call;
 mod thread_state;
 
 pub use inspector::{Inspector, ProcInspector};

@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use offtrace_format::{Descriptor, Pid, Text, Tid};
 
+use super::holders::HolderReader;
+use super::system_call;
 use super::thread_state::ThreadReader;
 use crate::anomaly::AnomalyKind;
 use crate::backlog::Backlog;
@@ -26,14 +28,16 @@ const FULL_QUEUE: usize = 1 << 18;
 const MAX_TITLE_BYTES: u64 = 4096;
 /// So few that the first is not late when the last has been read.
 const MAX_ANSWERS_IN_BATCH: usize = 64;
-/// An epoll descriptor goes on to list all that it watches.
-const FDINFO_HEAD_BYTES: usize = 128;
 const MAX_THREADS_TRIED: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
-    /// The thread's state and stack.
+    /// The thread's state and stack, and the holder of the lock that it is blocked on.
     Thread,
+    /// That holder alone.
+    Holder,
+    /// What the process itself calls its threads.
+    InnerTids,
     /// The process's command line.
     Title,
     /// The process's cgroup.
@@ -89,6 +93,7 @@ impl Prober {
         let (reads_titles, reads_members) = (options.command_lines, cgroup.is_some());
         let worker = Worker {
             threads: ThreadReader::new(options.unwind != Unwind::None),
+            holders: HolderReader::default(),
             cgroup,
             backlog,
             reader: TimedReader::default(),
@@ -111,7 +116,7 @@ impl Prober {
             _ if self.queued.load(Ordering::Relaxed) >= BUSY_QUEUE => false,
             Request::Title => self.reads_titles,
             Request::Members => self.reads_members,
-            Request::Cgroup | Request::Descriptor(_) | Request::File(_) => true,
+            _ => true,
         };
         if is_wanted {
             self.queued.fetch_add(1, Ordering::Relaxed);
@@ -129,6 +134,7 @@ impl Prober {
 
 struct Worker {
     threads: ThreadReader,
+    holders: HolderReader,
     cgroup: Option<Cgroup>,
     backlog: Backlog,
     reader: TimedReader,
@@ -164,8 +170,27 @@ impl Worker {
 
     fn answer(&mut self, (pid, tid, request): Question, batch: &mut Batch) {
         let mut timed_out = |_: TimedOut| batch.anomalies.count(AnomalyKind::ProcTimeout);
+        let mut push = |body| {
+            let stamp = Stamp { time: clock::now(), pid, tid, ..Stamp::default() };
+            batch.records.push(Raw { stamp, body });
+        };
+        let since = clock::now();
         let body = match request {
-            Request::Thread => self.threads.read(pid, tid, &mut self.reader, timed_out),
+            Request::Thread | Request::Holder => {
+                let call = if request == Request::Thread {
+                    let read = self.threads.read(pid, tid, &mut self.reader, &mut timed_out);
+                    read.and_then(|(state, call)| {
+                        push(state);
+                        call
+                    })
+                } else {
+                    let read = self.reader.run(Lock::Exec(pid), move || system_call::read(tid)?.1);
+                    read.map_err(&mut timed_out).ok().flatten()
+                };
+                let read = |call| self.holders.read((pid, tid), (since, &call), &mut self.reader);
+                call.map(read).and_then(|read| read.map_err(timed_out).ok())
+            }
+            Request::InnerTids => self.holders.inner_tids(pid),
             Request::Title => self
                 .reader
                 .run(Lock::Mmap(pid), move || through_any_thread(pid, tid, title))
@@ -176,11 +201,10 @@ impl Worker {
             Request::Members => self.cgroup.as_ref().and_then(members),
             Request::Descriptor(number) => Some(Body::Descriptor(descriptor(tid, number), None)),
             Request::File(number) => {
-                Some(Body::Descriptor(descriptor(tid, number), inode(tid, number)))
+                Some(Body::Descriptor(descriptor(tid, number), proc::inode(tid, number)))
             }
         };
-        let stamp = Stamp { time: clock::now(), pid, tid, ..Stamp::default() };
-        batch.records.extend(body.map(|body| Raw { stamp, body }));
+        body.into_iter().for_each(push);
     }
 }
 
@@ -213,13 +237,4 @@ fn descriptor(tid: Tid, number: u32) -> Box<Descriptor> {
     let target = std::fs::read_link(format!("/proc/{tid}/fd/{number}")).unwrap_or_default();
     let target = Text::new(target.as_os_str().as_bytes());
     Box::new(Descriptor { since, number, target })
-}
-
-/// Unlike `stat`, this asks no file system, which could hang.
-fn inode(tid: Tid, number: u32) -> Option<u64> {
-    let mut details = [0; FDINFO_HEAD_BYTES];
-    let file = File::open(format!("/proc/{tid}/fdinfo/{number}"));
-    let length = file.and_then(|mut file| file.read(&mut details)).unwrap_or(0);
-    let details = String::from_utf8_lossy(&details[..length]);
-    details.lines().find_map(|line| line.strip_prefix("ino:")?.trim().parse().ok())
 }

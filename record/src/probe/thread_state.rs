@@ -6,6 +6,7 @@ use std::ops::Range;
 use offtrace_format::{Nanos, Pid, State, Text, Tid};
 use rustc_hash::FxHashMap;
 
+use super::system_call::{self, SystemCall};
 use crate::host::timed_reader::{Lock, TimedOut, TimedReader};
 use crate::host::{clock, proc};
 use crate::raw::{Body, Probed, Registers, StackSnapshot};
@@ -32,21 +33,24 @@ impl ThreadReader {
         tid: Tid,
         reader: &mut TimedReader,
         mut timed_out: impl FnMut(TimedOut),
-    ) -> Option<Body> {
+    ) -> Option<(Body, Option<SystemCall>)> {
         let since = clock::now();
         let state = match proc::status(tid) {
             Some(status) if status.pid == pid && !status.has_exited() => status.state,
             // Out of descriptors, or `hidepid`: being unreadable is not being gone.
             None if proc::exists(tid) => return None,
-            _ => return Some(Body::Gone { since }),
+            _ => return Some((Body::Gone { since }, None)),
         };
         let mut probed =
             Probed { since, state, kernel_names: Vec::new(), stack: StackSnapshot::default() };
+        let mut call = None;
         if state != State::RUNNABLE {
             // The registers first: reading them waits until the thread is off its CPU.
-            let read = reader.run(Lock::Exec(pid), move || (registers(tid), kernel_names(tid)));
-            (probed.stack.registers, probed.kernel_names) =
-                read.map_err(&mut timed_out).unwrap_or_default();
+            let read =
+                reader.run(Lock::Exec(pid), move || (system_call::read(tid), kernel_names(tid)));
+            let (entry, names) = read.map_err(&mut timed_out).unwrap_or_default();
+            (probed.stack.registers, probed.kernel_names) = (entry.map(|entry| entry.0), names);
+            call = entry.and_then(|entry| entry.1);
         }
         if let Some(Registers { sp, .. }) =
             probed.stack.registers.filter(|_| self.reads_user_stacks)
@@ -61,22 +65,8 @@ impl ThreadReader {
             probed.stack.memory = memory;
             self.ranges.insert(pid, ranges);
         }
-        Some(Body::Probed(Box::new(probed)))
+        Some((Body::Probed(Box::new(probed)), call))
     }
-}
-
-fn registers(tid: Tid) -> Option<Registers> {
-    parse_registers(&fs::read_to_string(format!("/proc/{tid}/task/{tid}/syscall")).ok()?)
-}
-
-/// `NUMBER ARGUMENT*6 SP PC` in a system call, `-1 SP PC` in a fault, and else `running`.
-fn parse_registers(line: &str) -> Option<Registers> {
-    let hex = |field: &str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok();
-    let values: Vec<u64> = line.split_whitespace().skip(1).map(hex).collect::<Option<_>>()?;
-    let (arguments, &[sp, ip]) = values.split_last_chunk()?;
-    let first_argument = arguments.first().copied();
-    // A kernel thread shows zeros.
-    (ip != 0).then_some(Registers { ip, sp, fp: None, link: None, first_argument })
 }
 
 fn kernel_names(tid: Tid) -> Vec<Text> {
@@ -98,12 +88,8 @@ fn stack_memory(tid: Tid, sp: u64, ranges: &mut Vec<Range<u64>>) -> Vec<u8> {
         end_in(ranges)
     });
     let mut memory = vec![0_u8; end.map_or(0, |end| (end - sp).min(MAX_STACK_BYTES)) as usize];
-    let local = libc::iovec { iov_base: memory.as_mut_ptr().cast(), iov_len: memory.len() };
-    let remote = libc::iovec { iov_base: std::ptr::without_provenance_mut(sp as usize), ..local };
-    // SAFETY: the kernel writes at most `iov_len` bytes into `memory`, which outlives the call. The
-    // remote address is only ever dereferenced in the target.
-    let read = unsafe { libc::process_vm_readv(tid.0.cast_signed(), &local, 1, &remote, 1, 0) };
-    memory.truncate(usize::try_from(read).unwrap_or(0));
+    let length = proc::read_memory(tid, sp, &mut memory);
+    memory.truncate(length);
     memory
 }
 
@@ -125,15 +111,5 @@ mod tests {
         };
         let memory = stack_memory(proc::own_tid(), start + 24, &mut Vec::new());
         assert_eq!(memory.len(), 2 * page - 24);
-    }
-
-    #[test]
-    fn only_a_system_call_has_an_argument() {
-        let parsed = |line| parse_registers(line).map(|r| (r.first_argument, r.sp, r.ip));
-        let in_call = "202 0x5000 0x80 0x0 0x0 0x0 0x0 0x7ffc10 0x401a\n";
-        assert_eq!(parsed(in_call), Some((Some(0x5000), 0x7ffc10, 0x401a)));
-        assert_eq!(parsed("-1 0x7ffc10 0x401a\n"), Some((None, 0x7ffc10, 0x401a)));
-        assert_eq!(parsed("running\n"), None);
-        assert_eq!(parsed("0 0x0 0x0 0x0 0x0 0x0 0x0 0x0 0x0\n"), None);
     }
 }

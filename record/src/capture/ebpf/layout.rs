@@ -24,6 +24,7 @@ pub mod flag {
     pub const HARD_INTERRUPT: u8 = 8;
     pub const SOFT_INTERRUPT: u8 = 16;
     pub const TIMEOUT: u8 = 32;
+    pub const INNER_OWNER: u8 = 64;
 }
 
 pub mod operand {

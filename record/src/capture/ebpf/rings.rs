@@ -11,7 +11,8 @@ use super::settings::interval_ns;
 use crate::capture::collector::Collector;
 use crate::host::clock;
 use crate::raw::{
-    Body, Departure, FileId, GlobalTid, Operand, RawWaker, ShortComm, SiteKey, Stamp,
+    Body, Departure, FileId, GlobalTid, InnerTid, Operand, Owner, RawWaker, ShortComm, SiteKey,
+    Stamp,
 };
 
 /// What `sched_switch` reports for a preemption.
@@ -137,7 +138,7 @@ fn departure(event: &Event) -> Departure {
         site: SiteKey::new(event.site),
         operand: match event.operand {
             _ if event.flags & flag::PREEMPTED != 0 => Operand::Preemptor(other_name(event)),
-            operand::FUTEX => Operand::Futex(argument),
+            operand::FUTEX => Operand::Futex(argument, owner(event)),
             operand::PIPE => descriptor(FileId::Pipe(inode)),
             operand::SOCKET => descriptor(FileId::Socket(inode)),
             operand::FILE => descriptor(FileId::Other { inode, tag: event.file_tag }),
@@ -148,6 +149,14 @@ fn departure(event: &Event) -> Departure {
         priority: event.priority.into(),
         prev: GlobalTid(event.tid),
         next: GlobalTid(event.other_tid),
+    }
+}
+
+fn owner(event: &Event) -> Option<Owner> {
+    match event.detail[1] as u32 {
+        0 => None,
+        id if event.flags & flag::INNER_OWNER != 0 => Some(Owner::Inner(InnerTid(id))),
+        id => Some(Owner::Known(Tid(id))),
     }
 }
 

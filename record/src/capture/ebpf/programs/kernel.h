@@ -140,11 +140,11 @@ struct task_struct {
 };
 
 struct pt_regs___x86 {
-    unsigned long ax, di, orig_ax, ip, sp;
+    unsigned long ax, di, si, dx, r10, orig_ax, ip, sp;
 };
 
 struct pt_regs___arm64 {
-    u64 sp, pc, pstate, orig_x0;
+    u64 regs[31], sp, pc, pstate, orig_x0;
     s32 syscallno;
 };
 

@@ -77,6 +77,8 @@ enum event_flag {
     FLAG_HARD_INTERRUPT = 8,
     FLAG_SOFT_INTERRUPT = 16,
     FLAG_TIMEOUT = 32,
+    // A lock's owner is numbered in a PID namespace below the recorder's.
+    FLAG_INNER_OWNER = 64,
 };
 
 enum operand { OPERAND_NONE, OPERAND_FUTEX, OPERAND_FILE, OPERAND_PIPE, OPERAND_SOCKET };
@@ -85,8 +87,8 @@ enum operand { OPERAND_NONE, OPERAND_FUTEX, OPERAND_FILE, OPERAND_PIPE, OPERAND_
 struct event {
     u64 time;
     u64 site;
-    // For a blocked thread, the call's first argument and the inode behind it. Else the other's
-    // name.
+    // For a blocked thread, the call's first argument, and the inode or the lock's owner behind it.
+    // Else the other's name.
     u64 detail[2];
     u32 pid, tid, other_pid, other_tid;
     // How many events this CPU has dropped so far.

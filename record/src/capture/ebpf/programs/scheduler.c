@@ -48,6 +48,9 @@ int sched_switch(u64 *context) {
         event->priority = prev->prio;
         if (is_runnable) name_other(event, next);
         describe_wait(context, prev, event);
+        if (event->operand == OPERAND_FUTEX && event->detail[1] &&
+            BPF_CORE_READ(prev, thread_pid, level) != state->namespace_level)
+            event->flags |= FLAG_INNER_OWNER;
         u32 period = sampling_period(state, cpu, event);
         if (period) take_stack(context, event, period);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "maps.h"
+#include "owners.h"
 
 #define MS 1000000ULL
 // A burst of this much of a second's allowance is not limited.
@@ -76,6 +77,7 @@ INLINE u32 describe_object(struct task_struct *task, struct registers *regs, str
     event->operand = settings.operands[call];
     if (event->operand == OPERAND_NONE) return 0;
     event->detail[0] = regs->argument;
+    if (event->operand == OPERAND_FUTEX) event->detail[1] = lock_owner(task, regs->argument);
     return event->operand == OPERAND_FILE ? describe_file(task, regs->argument, event) : 0;
 }
 
