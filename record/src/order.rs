@@ -33,7 +33,7 @@ impl Input {
     pub fn postpone_to(&mut self, time: Nanos) -> bool {
         let (Self::Record(Raw { stamp, .. }) | Self::Mapping(stamp, _)) = self;
         stamp.time = time;
-        matches!(self, Self::Record(Raw { body: Body::SwitchIn | Body::SwitchOut { .. }, .. }))
+        matches!(self, Self::Record(Raw { body: Body::SwitchIn(_) | Body::SwitchOut { .. }, .. }))
     }
 
     /// A coarse clock can give a sample and its switch one time. The sample comes first.
@@ -78,7 +78,7 @@ impl Sorter {
     /// The threads that got a CPU after what was released.
     pub fn held_switch_ins(&self) -> impl Iterator<Item = Tid> {
         self.keys.iter().filter_map(|&(.., place)| match &self.places[place as usize] {
-            Some(Input::Record(Raw { stamp, body: Body::SwitchIn })) => Some(stamp.tid),
+            Some(Input::Record(Raw { stamp, body: Body::SwitchIn(_) })) => Some(stamp.tid),
             _ => None,
         })
     }
@@ -116,9 +116,9 @@ mod tests {
     #[test]
     fn a_record_from_a_later_batch_overtakes_one_that_is_held() {
         let mut sorter = Sorter::default();
-        sorter.extend([input(10, 1, Body::SwitchIn), input(30, 3, Body::SwitchIn)]);
+        sorter.extend([input(10, 1, Body::SwitchIn(None)), input(30, 3, Body::SwitchIn(None))]);
         assert_eq!(released(&mut sorter, 15), [1]);
-        sorter.extend([input(20, 2, Body::SwitchIn)]);
+        sorter.extend([input(20, 2, Body::SwitchIn(None))]);
         assert_eq!(released(&mut sorter, 30), [2, 3]);
     }
 
@@ -128,7 +128,7 @@ mod tests {
         let mut sorter = Sorter::default();
         sorter.extend([
             input(5, 2, Body::SwitchOut { preempted: false, departure: None }),
-            input(5, 3, Body::SwitchIn),
+            input(5, 3, Body::SwitchIn(None)),
             input(5, 1, Body::Sample(Box::new(sample))),
         ]);
         assert_eq!(released(&mut sorter, 5), [1, 2, 3]);

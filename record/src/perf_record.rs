@@ -3,7 +3,7 @@
 use offtrace_format::{Pid, Text, Tid};
 use perf_event_open_sys::bindings as abi;
 
-use crate::raw::{Body, Departure, MappedFile, Stamp, until_nul};
+use crate::raw::{Body, Departure, MappedFile, ShortComm, Stamp, until_nul};
 use crate::tracepoint::Clue;
 
 /// di, bp, sp and ip.
@@ -19,8 +19,8 @@ pub const REGISTER_MASK: u64 = 1 | 1 << 29 | 1 << 30 | 1 << 31 | 1 << 32;
 #[derive(Debug)]
 pub enum Parsed {
     Record(Body),
-    /// The sample of a switch-out that tells its site.
-    Departure(Departure),
+    /// The sample of a switch-out that tells its site, and the name of the thread that leaves.
+    Departure(Departure, Option<ShortComm>),
     Clue(Clue),
     Mapping(MappedFile),
     Lost {
@@ -40,7 +40,7 @@ pub fn side_record(
     let parsed = match kind {
         abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => {
             Parsed::Record(match misc & abi::PERF_RECORD_MISC_SWITCH_OUT {
-                0 => Body::SwitchIn,
+                0 => Body::SwitchIn(None),
                 _ => Body::SwitchOut {
                     preempted: misc & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0,
                     departure: None,

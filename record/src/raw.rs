@@ -1,6 +1,8 @@
 //! What the sources hand to the pipeline: facts from the kernel, not yet ordered or joined.
 
 use std::num::NonZeroU64;
+use std::path::Path;
+use std::sync::Arc;
 
 use offtrace_format::{Cpu, Descriptor, Holder, Loss, Nanos, Pid, State, Text, Tid, Waker};
 
@@ -58,7 +60,7 @@ pub struct Raw {
 #[derive(Debug)]
 pub enum Body {
     /// The stamp's pid is 0 where the source does not tell it.
-    SwitchIn,
+    SwitchIn(Option<Predecessor>),
     SwitchOut {
         preempted: bool,
         departure: Option<Departure>,
@@ -67,6 +69,17 @@ pub enum Body {
     Sample(Box<SwitchSample>),
     /// The stack of the wake-up of this thread that follows on this CPU.
     WakerStack(GlobalTid, Box<StackSnapshot>),
+    /// The thread is now on the queue of the stamp's CPU.
+    Migrated,
+    /// A cgroup's quota has held back the stamp's CPU from this time until now.
+    Throttled {
+        cgroup_id: u64,
+        since: Nanos,
+    },
+    /// Some cgroup's quota hands out new time.
+    Refill,
+    /// Those of the thread's cgroup and its ancestors, each with the time that it has throttled.
+    Quotas(Box<[(Quota, Nanos)]>),
     /// The thread has joined the recorded cgroup.
     Member,
     /// A mapping whose file was not opened ahead, because its process did not look like a target.
@@ -136,6 +149,26 @@ impl Raw {
                 _ => 0,
             }
     }
+}
+
+/// The thread that has given a CPU up.
+#[derive(Clone, Copy, Debug)]
+pub struct Predecessor {
+    pub tid: Tid,
+    /// When it got the CPU.
+    pub since: Nanos,
+    pub name: Option<ShortComm>,
+}
+
+/// A cgroup's limit on CPU time.
+#[derive(Clone, Debug)]
+pub struct Quota {
+    /// The inode number of its folder.
+    pub cgroup_id: u64,
+    pub cgroup: Text,
+    pub folder: Arc<Path>,
+    pub quota: Nanos,
+    pub period: Nanos,
 }
 
 /// What is known of every switch-out, whether or not it has a stack.

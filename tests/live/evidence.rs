@@ -1,7 +1,11 @@
 //! The trace says what lay behind a wait, and says nothing where nothing did.
 
-use offtrace_format::{Event, EventKind, Holder, Item, Nanos, Reader, State, Tid, Waker};
-use offtrace_tests::{Lab, Run, live_lab, wait_until};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use offtrace_format::{Cpu, Event, EventKind, Holder, Item, Nanos, Reader, State, Tid, Waker};
+use offtrace_tests::{Lab, MS, Run, assert_near, live_lab, wait_until};
 
 /// A thread's time from its switch-out, or from when it was first seen, to its switch-in.
 #[derive(Debug, Default)]
@@ -189,4 +193,137 @@ fn every_file_of_a_hang_has_its_holders_and_lock_names(capture: &str) {
     }
     let holder = Holder { tid: tid(&run, "holder"), is_process: false };
     assert_eq!(holders(&events(&lab, "dump"), tid(&run, "plain")), [holder]);
+}
+
+/// A cgroup with a CPU quota for each 100 ms, and one below it without.
+struct Limited {
+    folder: PathBuf,
+    name: String,
+}
+
+impl Limited {
+    fn new(lab: &Lab, quota_ms: u64) -> Self {
+        let find = "findmnt -nf -t cgroup -O cpu -o TARGET || findmnt -nf -t cgroup2 -o TARGET";
+        let name = format!("offtrace-quota-{}", std::process::id());
+        let folder = Path::new(lab.shell(find).ok().stdout.trim()).join(&name);
+        fs::create_dir_all(folder.join("inner")).unwrap();
+        let limited = Self { folder, name: format!("/{name}") };
+        let file = ["cpu.cfs_quota_us", "cpu.max"].map(|name| limited.folder.join(name));
+        fs::write(file.iter().find(|file| file.exists()).unwrap(), format!("{quota_ms}000"))
+            .unwrap();
+        limited
+    }
+
+    fn command(&self, line: &str) -> String {
+        format!("sh -c 'echo $$ >{}/inner/cgroup.procs; exec {line}'", self.folder.display())
+    }
+
+    fn throttled_ns(&self) -> u64 {
+        let stat = fs::read_to_string(self.folder.join("cpu.stat")).unwrap();
+        let value =
+            |name| stat.lines().find_map(|line| line.strip_prefix(name)?.parse::<u64>().ok());
+        value("throttled_time ").unwrap_or_else(|| 1000 * value("throttled_usec ").unwrap())
+    }
+}
+
+impl Drop for Limited {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(self.folder.join("inner"));
+        let _ = fs::remove_dir(&self.folder);
+    }
+}
+
+fn all_waits(events: &[Event]) -> impl Iterator<Item = Wait> {
+    let tids = BTreeSet::from_iter(events.iter().map(|event| event.tid));
+    tids.into_iter().flat_map(|tid| waits(events, tid))
+}
+
+/// The time in which some thread was throttled, summed over the CPUs.
+fn throttled_ns(events: &[Event], cgroup: &str, quota_ms: u64) -> u64 {
+    let mut stretches = BTreeMap::<Cpu, Vec<_>>::new();
+    for wait in all_waits(events) {
+        for event in &wait.evidence {
+            let EventKind::Throttled(found) = &event.kind else { continue };
+            assert_eq!(
+                (&*found.cgroup.to_utf8(), found.quota.0, found.period.0),
+                (cgroup, quota_ms * MS, 100 * MS)
+            );
+            assert!((wait.start..event.time).contains(&found.since), "{wait:?}");
+            stretches.entry(event.cpu).or_default().push((found.since, event.time));
+        }
+    }
+    let union = |mut stretches: Vec<(Nanos, Nanos)>| {
+        stretches.sort();
+        let add = |(sum, covered): (u64, Nanos), (from, until): (Nanos, Nanos)| {
+            (sum + (until - from.max(covered)).0, covered.max(until))
+        };
+        stretches.into_iter().fold((0, Nanos::ZERO), add).0
+    };
+    stretches.into_values().map(union).sum()
+}
+
+for_each_capture!(throttled_time_agrees_with_the_cgroups_own_count);
+fn throttled_time_agrees_with_the_cgroups_own_count(capture: &str) {
+    let lab = live_lab!();
+    lab.compile("busy");
+    for load in ["1 1", "4 2", "3 2 1"] {
+        let cgroup = Limited::new(&lab, 20);
+        let command = cgroup.command(&format!("./busy 1500 {load}"));
+        let (_, events) = record(&lab, &format!("{capture} -- {command}"));
+        assert!(cgroup.throttled_ns() > 500 * MS);
+        assert_near(throttled_ns(&events, &cgroup.name, 20), cgroup.throttled_ns(), 10.0);
+    }
+}
+
+for_each_capture!(contention_under_an_ample_quota_is_not_throttling);
+fn contention_under_an_ample_quota_is_not_throttling(capture: &str) {
+    let lab = live_lab!();
+    lab.compile("busy");
+    let _rival = lab.start("./busy 60000 2 1");
+    let cgroup = Limited::new(&lab, 150);
+    let (_, events) = record(&lab, &format!("{capture} -- {}", cgroup.command("./busy 1000 2 1")));
+    assert_eq!((throttled_ns(&events, &cgroup.name, 150), cgroup.throttled_ns()), (0, 0));
+    assert!(all_waits(&events).filter(|wait| !wait.is_sleep).count() > 20);
+}
+
+for_each_capture!(a_rival_is_named_unless_it_is_recorded);
+fn a_rival_is_named_unless_it_is_recorded(capture: &str) {
+    let lab = live_lab!();
+    lab.compile("busy");
+    lab.compile_as("busy", "batch_job", "");
+    let start = "./batch_job 2000 1 1 >/dev/null & sleep 0.3";
+    for place in ["", "unshare --pid --fork --mount-proc"] {
+        let script = format!(
+            "{start}; echo rival $(ls /proc/$!/task | grep -vx $!); record {capture} -- ./busy 600; kill $!"
+        );
+        let run = lab.run(&format!("{place} sh -c '{script}'")).ok();
+        let (events, rival) = (events(&lab, "offcpu.trace"), tid(&run, "rival"));
+        let name = EventKind::Outsider("batch_job".into());
+        assert!(events.iter().any(|event| event.tid == rival && event.kind == name));
+        let (mut kept_off, mut is_late) = (0, Vec::new());
+        for wait in all_waits(&events) {
+            for event in &wait.evidence {
+                let EventKind::Rival(found) = &event.kind else { continue };
+                assert!(wait.start.0 + MS <= event.time.0, "{wait:?}");
+                if found.tid == rival && !wait.is_sleep {
+                    is_late.push(found.since >= wait.start);
+                    kept_off += (event.time - found.since.max(wait.start)).0;
+                }
+            }
+        }
+        // But for a thread's creation and its move there, it had that CPU before the rival.
+        assert!(count(&is_late, false) <= 4, "{is_late:?}");
+        // It gets half of the 600 ms, and less on a busy machine.
+        assert!((50 * MS..=400 * MS).contains(&kept_off), "{place}: {kept_off}");
+    }
+
+    let (_, events) = record(&lab, &format!("{capture} -- ./busy 300 2 1"));
+    let recorded = BTreeSet::from_iter(
+        events.iter().filter(|of| of.kind == EventKind::SwitchIn).map(|of| of.tid),
+    );
+    assert!(
+        !events
+            .iter()
+            .any(|of| matches!(&of.kind, EventKind::Rival(rival) if recorded.contains(&rival.tid)))
+    );
 }

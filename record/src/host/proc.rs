@@ -102,6 +102,11 @@ pub fn exists(tid: Tid) -> bool {
 
 /// The thread's cgroup in the hierarchy that perf events follow.
 pub fn cgroup(tid: Tid) -> Option<Text> {
+    cgroup_for(tid, b"perf_event")
+}
+
+/// The thread's cgroup in the version 1 hierarchy with this controller, or else in the unified one.
+pub fn cgroup_for(tid: Tid, controller: &[u8]) -> Option<Text> {
     let bytes = fs::read(format!("/proc/{tid}/task/{tid}/cgroup")).ok()?;
     let path_in = |wanted: &[u8]| {
         bytes.split(|&byte| byte == b'\n').find_map(|line| {
@@ -111,7 +116,7 @@ pub fn cgroup(tid: Tid) -> Option<Text> {
         })
     };
     // The unified hierarchy lists no controller.
-    path_in(b"perf_event").or_else(|| path_in(b"")).map(Text::new)
+    path_in(controller).or_else(|| path_in(b"")).map(Text::new)
 }
 
 /// The inode number of a descriptor's file. Unlike `stat`, this asks no file system, which could hang.

@@ -220,7 +220,7 @@ impl Replay<'_> {
                             },
                         });
                         let next = local(fields.next).map(|(pid, tid)| Stamp { pid, tid, ..stamp });
-                        implied.extend(next.map(|stamp| Raw { stamp, body: Body::SwitchIn }));
+                        implied.extend(next.map(|stamp| Raw { stamp, body: Body::SwitchIn(None) }));
                     }
                     (fields.prev, fields.next) = (GlobalTid(stamp.tid.0), translated(fields.next));
                 }

@@ -114,7 +114,7 @@ impl Scan {
             self.first = Some(self.first.map_or(time, |first| first.min(time)));
         }
         match &body {
-            Body::SwitchIn | Body::SwitchOut { .. } => self.switch_records += 1,
+            Body::SwitchIn(_) | Body::SwitchOut { .. } => self.switch_records += 1,
             Body::Waking { stack, .. } => {
                 (self.has_wakeups, self.has_waker_stacks) =
                     (true, self.has_waker_stacks || stack.is_some());
@@ -138,7 +138,7 @@ impl Scan {
             .or_insert(Acquaintance { pid: stamp.pid, ..Default::default() });
         let earliest = |known: Option<Nanos>| Some(known.map_or(time, |known| known.min(time)));
         match body {
-            Body::SwitchIn | Body::SwitchOut { .. } | Body::Sample(_) => {
+            Body::SwitchIn(_) | Body::SwitchOut { .. } | Body::Sample(_) => {
                 thread.active = earliest(thread.active)
             }
             // perf makes up a fork, without a time, for each thread that exists already.

@@ -11,6 +11,7 @@ use super::scope::Scope;
 use super::stacks::StackBuilder;
 use super::switches::{CpuStates, Switches};
 use super::tasks::{Process, Tasks};
+use super::throttling::Throttling;
 use crate::code::{AddressSpace, Catalog};
 use crate::host::proc::Identity;
 use crate::intern::{Definitions, Interner};
@@ -28,6 +29,7 @@ pub struct Joiner {
     outsiders: Outsiders,
     schedule: Schedule,
     counters: CounterSums,
+    throttling: Throttling,
 }
 
 impl Joiner {
@@ -42,6 +44,7 @@ impl Joiner {
             outsiders: Outsiders::default(),
             schedule: Schedule::default(),
             counters: CounterSums::default(),
+            throttling: Throttling::default(),
         }
     }
 
@@ -104,6 +107,7 @@ impl Joiner {
     pub fn tick(&mut self, now: Nanos) {
         self.schedule.run(now, &mut self.tasks, &mut *self.inspector, &mut self.output);
         self.inspector.send_requests();
+        self.throttling.tick(now, &mut self.tasks);
         self.counters.store_if_due(now, &mut self.output);
     }
 
@@ -168,11 +172,27 @@ impl Joiner {
             }
             Body::Counts(counts) => self.counters.add(&stamp, &counts, &self.tasks),
             Body::Members { since, tids } => self.lifecycle().enrol(&stamp, since, &tids),
+            Body::Throttled { cgroup_id, since } => {
+                self.throttling.throttled(
+                    &stamp,
+                    (cgroup_id, since),
+                    &mut self.tasks,
+                    &mut self.output,
+                );
+            }
+            Body::Refill => {
+                self.throttling.refill(
+                    &stamp,
+                    &mut self.tasks,
+                    &mut *self.inspector,
+                    &mut self.output,
+                );
+            }
             _ if !stamp.is_visible() => {}
             Body::Sample(sample) => self.cpus.of(&stamp).sample = Some((stamp, sample)),
-            Body::SwitchIn => {
+            Body::SwitchIn(predecessor) => {
                 let is_recorded = self.lifecycle().is_traced(&stamp);
-                self.switches().switch_in(&stamp, is_recorded);
+                self.switches().switch_in(&stamp, predecessor, is_recorded);
             }
             Body::SwitchOut { preempted, departure } => {
                 let is_recorded = self.lifecycle().is_traced(&stamp);
@@ -200,6 +220,13 @@ impl Joiner {
                 // Its last switch-out may not be seen, and its tid's next owner is no repeat.
                 self.cpus.of(stamp).last_switch = None;
             }
+            Body::Migrated => {
+                self.tasks
+                    .threads
+                    .entry(stamp.tid)
+                    .and_modify(|thread| thread.turn.cpu = stamp.cpu);
+            }
+            Body::Quotas(quotas) => self.throttling.learn(stamp, quotas, &mut self.tasks),
             Body::Gone { since } => self.lifecycle().gone(stamp, since),
             Body::Comm { name, by_exec: true } => self.lifecycle().exec(stamp, name),
             Body::Comm { name, by_exec: false } => self.tasks.rename(stamp, name, &mut self.output),
@@ -217,6 +244,7 @@ impl Joiner {
     fn lose(&mut self, stamp: &Stamp, loss: Loss) {
         if loss.ring == Ring::Timeline && loss.until > stamp.time {
             self.cpus.lose(stamp, loss.until);
+            self.throttling.lost_until = self.throttling.lost_until.max(loss.until);
             self.schedule.sweep_after(loss.until);
         }
         self.output.emit(stamp, EventKind::Loss(loss));
@@ -224,13 +252,16 @@ impl Joiner {
 
     #[inline]
     fn lifecycle(&mut self) -> Lifecycle<'_> {
-        let Self { tasks, scope, counters, inspector, output, .. } = self;
-        Lifecycle { tasks, scope, counters, inspector: &mut **inspector, output }
+        let Self { tasks, scope, counters, throttling, inspector, output, .. } = self;
+        Lifecycle { tasks, scope, counters, throttling, inspector: &mut **inspector, output }
     }
 
     #[inline]
     fn switches(&mut self) -> Switches<'_> {
-        let Self { tasks, cpus, stacks, outsiders, schedule, inspector, output, .. } = self;
-        Switches { tasks, cpus, stacks, outsiders, schedule, inspector: &mut **inspector, output }
+        let Self {
+            tasks, cpus, stacks, outsiders, schedule, throttling, inspector, output, ..
+        } = self;
+        let inspector = &mut **inspector;
+        Switches { tasks, cpus, stacks, outsiders, schedule, throttling, inspector, output }
     }
 }

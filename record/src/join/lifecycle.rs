@@ -7,6 +7,8 @@ use super::counts::CounterSums;
 use super::output::Output;
 use super::scope::{Admit, Scope};
 use super::tasks::{Process, Tasks, Thread};
+use super::throttling::Throttling;
+use super::turn::{Activity, Turn};
 use crate::anomaly::AnomalyKind;
 use crate::host::proc::Identity;
 use crate::probe::{Inspector, Request};
@@ -19,6 +21,7 @@ pub struct Lifecycle<'a> {
     pub tasks: &'a mut Tasks,
     pub scope: &'a mut Scope,
     pub counters: &'a mut CounterSums,
+    pub throttling: &'a mut Throttling,
     pub inspector: &'a mut dyn Inspector,
     pub output: &'a mut Output,
 }
@@ -36,6 +39,7 @@ impl Lifecycle<'_> {
         self.output
             .emit(&Stamp { cpu: Default::default(), ..*stamp }, EventKind::Present(present.into()));
         self.inspector.request(pid, tid, Request::Thread);
+        self.inspector.request(pid, tid, Request::Quotas);
     }
 
     /// Threads enter and leave a cgroup without a record, even in their sleep.
@@ -119,6 +123,10 @@ impl Lifecycle<'_> {
         let comm = comm.unwrap_or_else(|| self.inspector.identify(tid).unwrap_or_default().comm);
         let mut thread = Thread::new(pid, comm.clone(), time);
         thread.is_forked = true;
+        let inherited = self.tasks.threads.get(&parent_tid).map(|creator| creator.turn.clone());
+        let (activity, cpu) = (Activity::Runnable(time), stamp.cpu);
+        thread.turn = Turn { activity, cpu, is_listed: false, ..inherited.unwrap_or_default() };
+        self.throttling.list(tid, &mut thread.turn);
         self.tasks.insert(tid, thread);
         self.output.emit(stamp, EventKind::Fork(Fork { pid, parent_pid, parent_tid, comm }.into()));
     }

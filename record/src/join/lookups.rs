@@ -82,6 +82,7 @@ impl Schedule {
                 process.title_schedule = (now + pause, pause);
                 inspector.request(pid, tid, Request::Title);
                 inspector.request(pid, tid, Request::Cgroup);
+                inspector.request(pid, tid, Request::Quotas);
             }
         }
     }

@@ -17,6 +17,8 @@ mod switches;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod throttling;
+mod turn;
 
 pub use counts::COUNTER_INTERVAL;
 pub use joiner::Joiner;

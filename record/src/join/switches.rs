@@ -1,8 +1,8 @@
 //! Gives each wait its stack and its object, and keeps the wake-ups of recorded threads.
 
 use offtrace_format::{
-    CpuSample, EventKind, Nanos, Object, Origin, Probe, Sample, SiteId, State, SwitchOut, Text,
-    Tid, Waker, Wakeup,
+    CpuSample, EventKind, Nanos, Object, Origin, Probe, Rival, Sample, SiteId, State, SwitchOut,
+    Text, Tid, Waker, Wakeup,
 };
 
 use super::holders::Holders;
@@ -10,14 +10,22 @@ use super::lookups::Schedule;
 use super::output::Output;
 use super::outsiders::Outsiders;
 use super::stacks::StackBuilder;
-use super::tasks::Tasks;
+use super::tasks::{Tasks, Thread};
+use super::throttling::Throttling;
+use super::turn::Activity;
 use crate::anomaly::AnomalyKind;
 use crate::calls::Role;
 use crate::intern::Interned;
 use crate::probe::Inspector;
 use crate::raw::{
-    Departure, GlobalTid, Operand, Probed, RawWaker, ShortComm, StackSnapshot, Stamp, SwitchSample,
+    Departure, GlobalTid, Operand, Predecessor, Probed, RawWaker, ShortComm, StackSnapshot, Stamp,
+    SwitchSample,
 };
+
+/// A thread that is runnable for this long has been kept waiting.
+const LONG_RUNNABLE: Nanos = Nanos::from_millis(1);
+/// Priorities below this are real-time ones.
+const FIRST_FAIR_PRIORITY: i32 = 100;
 
 /// What one CPU's next switch or wake-up is joined with.
 #[derive(Default)]
@@ -61,19 +69,47 @@ pub struct Switches<'a> {
     pub stacks: &'a mut StackBuilder,
     pub outsiders: &'a mut Outsiders,
     pub schedule: &'a mut Schedule,
+    pub throttling: &'a mut Throttling,
     pub inspector: &'a mut dyn Inspector,
     pub output: &'a mut Output,
 }
 
 impl Switches<'_> {
     #[inline]
-    pub fn switch_in(&mut self, stamp: &Stamp, is_recorded: bool) {
+    pub fn switch_in(
+        &mut self,
+        stamp: &Stamp,
+        predecessor: Option<Predecessor>,
+        is_recorded: bool,
+    ) {
         if self.is_new(stamp, true, is_recorded)
             && let Some((thread, process)) = self.tasks.get_mut(stamp.tid)
         {
             (thread.last_switch, thread.open_site) = (Some(stamp.time), None);
             process.active_thread = Some(stamp.tid);
+            let turn = &mut thread.turn;
+            let since = self.throttling.waiting_since(turn);
+            (turn.activity, turn.cpu) = (Activity::Running, stamp.cpu);
+            self.throttling.list(stamp.tid, turn);
+            if since.is_some_and(|since| since + LONG_RUNNABLE <= stamp.time) {
+                self.throttling.suspect(&Stamp { pid: thread.pid, ..*stamp }, turn, self.inspector);
+                predecessor.into_iter().for_each(|predecessor| self.rival(stamp, predecessor));
+            }
             self.output.emit(stamp, EventKind::SwitchIn);
+        }
+    }
+
+    /// A recorded thread's own switches say when it had the CPU.
+    fn rival(&mut self, stamp: &Stamp, Predecessor { tid, since, name }: Predecessor) {
+        if !self.tasks.is_named(tid) {
+            self.outsiders.name(
+                &Stamp { tid, ..*stamp },
+                name,
+                self.tasks,
+                self.inspector,
+                self.output,
+            );
+            self.output.emit(stamp, EventKind::Rival(Rival { since, tid }.into()));
         }
     }
 
@@ -98,6 +134,11 @@ impl Switches<'_> {
         if let Some(thread) = self.tasks.threads.get_mut(&stamp.tid) {
             thread.last_switch = Some(stamp.time);
             thread.open_site = departure.and_then(|departure| departure.site);
+            let turn = &mut thread.turn;
+            turn.activity =
+                if preempted { Activity::Runnable(stamp.time) } else { Activity::Blocked };
+            turn.cpu = stamp.cpu;
+            turn.is_real_time = departure.is_some_and(|left| left.priority < FIRST_FAIR_PRIORITY);
             if thread.comm_is_stale {
                 let told = fields.map(|fields| Text::new(fields.prev_comm.as_bytes()));
                 let comm = told.or_else(|| Some(self.inspector.identify(stamp.tid)?.comm));
@@ -272,8 +313,12 @@ impl Switches<'_> {
     ) {
         let sampled = self.cpus.of(stamp).waker_stack.take().filter(|(of, _)| *of == wakee);
         let snapshot = snapshot.or(sampled.map(|(_, snapshot)| snapshot));
-        let wakee = self.tasks.local_tid(wakee).filter(|tid| self.tasks.threads.contains_key(tid));
-        let Some(wakee) = wakee else { return };
+        let Some(wakee) = self.tasks.local_tid(wakee) else { return };
+        let Some(Thread { turn, .. }) = self.tasks.threads.get_mut(&wakee) else { return };
+        if turn.activity == Activity::Blocked {
+            turn.activity = Activity::Runnable(stamp.time);
+            self.throttling.list(wakee, turn);
+        }
         let waker = match waker {
             RawWaker::Known(waker) => waker,
             RawWaker::Reaped(global) => {

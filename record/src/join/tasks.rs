@@ -9,6 +9,7 @@ use super::descriptors::Descriptors;
 use super::locks::Locks;
 use super::output::Output;
 use super::sites::Sites;
+use super::turn::Turn;
 use crate::code::{AddressSpace, JitMap, Mapping};
 use crate::raw::{GlobalTid, SiteKey, Stamp};
 use crate::verdicts::{Verdict, Verdicts};
@@ -31,6 +32,7 @@ pub struct Thread {
     pub sites: Sites,
     /// Where it waits now.
     pub open_site: Option<SiteKey>,
+    pub turn: Turn,
     global: Option<GlobalTid>,
 }
 

@@ -106,7 +106,7 @@ impl Bench {
         let (site, state, prev) = (Some(SiteKey::exact(1)), State::SLEEPING, GlobalTid(TARGET));
         let departure = Some(Departure { site, operand, state, prev, ..Departure::default() });
         let events = self.join(TARGET, Body::SwitchOut { preempted: false, departure });
-        self.join(TARGET, Body::SwitchIn);
+        self.join(TARGET, Body::SwitchIn(None));
         events
     }
 
@@ -259,11 +259,14 @@ fn only_descendants_are_recorded_and_the_command_only_from_its_exec() {
     let mut bench = Bench::new();
     let fork = |parent| Body::Fork { parent_pid: Pid(parent), parent_tid: Tid(parent) };
     assert!(matches!(bench.join(11, fork(TARGET))[..], [(EventKind::Fork(_), _)]));
-    assert_eq!(bench.join(11, Body::SwitchIn), [(EventKind::SwitchIn, None)]);
-    assert_eq!((bench.join(21, fork(20)), bench.join(21, Body::SwitchIn)), (vec![], vec![]));
+    assert_eq!(bench.join(11, Body::SwitchIn(None)), [(EventKind::SwitchIn, None)]);
+    assert_eq!((bench.join(21, fork(20)), bench.join(21, Body::SwitchIn(None))), (vec![], vec![]));
 
     bench.joiner.expect_process(Pid(30));
-    assert_eq!((bench.join(30, fork(RECORDER)), bench.join(30, Body::SwitchIn)), (vec![], vec![]));
+    assert_eq!(
+        (bench.join(30, fork(RECORDER)), bench.join(30, Body::SwitchIn(None))),
+        (vec![], vec![])
+    );
     let events = bench.join(30, Body::Comm { name: "make".into(), by_exec: true });
     assert!(matches!(events[..], [(EventKind::Present(_), _), (EventKind::Exec(_), _)]));
 }

@@ -1,9 +1,14 @@
 //! All that the join learns from outside its records. It reads no file itself.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use offtrace_format::{Nanos, Pid, Tid};
 
 use super::prober::{Prober, Request};
+use super::quotas::throttled_time;
 use crate::code::JitMap;
+use crate::host::clock;
 use crate::host::proc::{self, Identity};
 use crate::host::timed_reader::{Lock, TimedOut, TimedReader};
 use crate::raw::MappedFile;
@@ -33,6 +38,11 @@ pub trait Inspector {
     /// The executable mappings. None are listed for a process that has ended.
     fn mappings(&mut self, _pid: Pid, _tid: Tid) -> Result<Vec<MappedFile>, TimedOut> {
         Ok(Vec::new())
+    }
+
+    /// When the cgroups in these folders were read, and how long each had been throttled by then.
+    fn throttled_times(&mut self, _folders: Vec<Arc<Path>>) -> Option<(Nanos, Vec<Option<Nanos>>)> {
+        None
     }
 
     /// Brings `map` up to `time`. `born` is when the process last began a program, if known.
@@ -86,6 +96,11 @@ impl Inspector for ProcInspector {
             let mut lists = std::iter::once(tid).chain(others).map(proc::executable_mappings);
             lists.find(|files| !files.is_empty()).unwrap_or_default()
         })
+    }
+
+    fn throttled_times(&mut self, folders: Vec<Arc<Path>>) -> Option<(Nanos, Vec<Option<Nanos>>)> {
+        let read = move || (clock::now(), folders.iter().map(|of| throttled_time(of)).collect());
+        self.reader.run(Lock::Brief, read).ok()
     }
 
     fn refresh_jit_map(

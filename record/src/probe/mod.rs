@@ -7,6 +7,7 @@ mod holders;
 mod inspector;
 mod lock_word;
 mod prober;
+mod quotas;
 mod system_call;
 mod thread_state;
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 use offtrace_format::{Descriptor, Pid, Text, Tid};
 
 use super::holders::HolderReader;
+use super::quotas::QuotaReader;
 use super::system_call;
 use super::thread_state::ThreadReader;
 use crate::anomaly::AnomalyKind;
@@ -42,6 +43,8 @@ pub enum Request {
     Title,
     /// The process's cgroup.
     Cgroup,
+    /// The CPU quotas that the thread is under.
+    Quotas,
     /// What a descriptor refers to.
     Descriptor(u32),
     /// The same, with the inode number of its file.
@@ -94,6 +97,7 @@ impl Prober {
         let worker = Worker {
             threads: ThreadReader::new(options.unwind != Unwind::None),
             holders: HolderReader::default(),
+            quotas: None,
             cgroup,
             backlog,
             reader: TimedReader::default(),
@@ -135,6 +139,7 @@ impl Prober {
 struct Worker {
     threads: ThreadReader,
     holders: HolderReader,
+    quotas: Option<QuotaReader>,
     cgroup: Option<Cgroup>,
     backlog: Backlog,
     reader: TimedReader,
@@ -146,7 +151,10 @@ impl Worker {
         for round in requests {
             // Readings that cannot hang are answered together.
             let is_quick = |&(.., request): &Question| {
-                matches!(request, Request::Descriptor(_) | Request::File(_))
+                matches!(
+                    request,
+                    Request::Descriptor(_) | Request::File(_) | Request::Cgroup | Request::Quotas
+                )
             };
             let groups = round.chunk_by(|one, next| is_quick(one) && is_quick(next));
             for questions in groups.flat_map(|group| group.chunks(MAX_ANSWERS_IN_BATCH)) {
@@ -198,6 +206,7 @@ impl Worker {
                 .ok()
                 .flatten(),
             Request::Cgroup => through_any_thread(pid, tid, cgroup),
+            Request::Quotas => self.quotas.get_or_insert_with(QuotaReader::new).read(tid),
             Request::Members => self.cgroup.as_ref().and_then(members),
             Request::Descriptor(number) => Some(Body::Descriptor(descriptor(tid, number), None)),
             Request::File(number) => {

@@ -17,20 +17,24 @@ pub enum Clue {
     OtherWork,
     /// A thread's timeout is about to wake it.
     Timeout,
+    /// A cgroup's CPU quota hands out new time.
+    Refill,
 }
 
 /// The kernel's addresses of the functions that timers run. They are hidden without `CAP_SYSLOG`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TimerFunctions {
-    pub hrtimer_timeout: Option<u64>,
-    pub wheel_timeout: Option<u64>,
+    hrtimer_timeout: Option<u64>,
+    wheel_timeout: Option<u64>,
+    refills: [Option<u64>; 2],
 }
 
 impl TimerFunctions {
-    pub const NAMES: [&str; 2] = ["hrtimer_wakeup", "process_timeout"];
+    pub const NAMES: [&str; 4] =
+        ["hrtimer_wakeup", "process_timeout", "sched_cfs_period_timer", "sched_cfs_slack_timer"];
 
-    pub fn new([hrtimer_timeout, wheel_timeout]: [Option<u64>; 2]) -> Self {
-        Self { hrtimer_timeout, wheel_timeout }
+    pub fn new([hrtimer_timeout, wheel_timeout, refills @ ..]: [Option<u64>; 4]) -> Self {
+        Self { hrtimer_timeout, wheel_timeout, refills }
     }
 }
 
@@ -46,12 +50,27 @@ pub struct ClueSource {
 
 impl ClueSource {
     /// The sources of a group are of use only together.
-    pub fn groups(functions: TimerFunctions) -> Vec<Vec<Self>> {
+    pub fn groups(functions: TimerFunctions, has_wakeups: bool) -> Vec<Vec<Self>> {
         let source =
             |name, filter: &str, clue| Self { name, filter: filter.into(), clue, exception: None };
-        let timeout = |name, function: Option<u64>| {
-            Some(vec![source(name, &format!("function == {:#x}", function?), Clue::Timeout)])
+        let timers = |name, functions: &[Option<u64>], clue| {
+            let tests =
+                functions.iter().flatten().map(|address| format!("function == {address:#x}"));
+            let filter = tests.collect::<Vec<_>>().join(" || ");
+            (!filter.is_empty()).then(|| source(name, &filter, clue))
         };
+        let TimerFunctions { hrtimer_timeout, wheel_timeout, refills: [period, slack] } = functions;
+        let timeout = hrtimer_timeout.filter(|_| has_wakeups);
+        let hrtimers =
+            timers("timer/hrtimer_expire_entry", &[timeout, period, slack], Clue::Refill);
+        // The kernel's code is smaller than 4 GiB, so the low half of an address tells it apart.
+        let exception = timeout.map(|address| ("function", address as u32, Clue::Timeout));
+        let mut groups = Vec::from_iter(hrtimers.map(|source| vec![Self { exception, ..source }]));
+        if !has_wakeups {
+            return groups;
+        }
+        let wheel = timers("timer/timer_expire_entry", &[wheel_timeout], Clue::Timeout);
+        groups.extend(wheel.map(|source| vec![source]));
         let packets = vec![
             Self {
                 exception: Some(("vec", NET_RX, Clue::Received)),
@@ -66,11 +85,8 @@ impl ClueSource {
             // The flags are those of hard and soft interrupts.
             source("net/netif_rx", "common_pid != 0 && !(common_flags & 24)", Clue::Sent),
         ];
-        let timers = [
-            timeout("timer/hrtimer_expire_entry", functions.hrtimer_timeout),
-            timeout("timer/timer_expire_entry", functions.wheel_timeout),
-        ];
-        timers.into_iter().flatten().chain([packets]).collect()
+        groups.push(packets);
+        groups
     }
 
     /// `text` is the tracepoint's `format` file.

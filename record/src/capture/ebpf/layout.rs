@@ -15,6 +15,8 @@ pub mod scope {
 pub mod kind {
     pub const SWITCH: u8 = 0;
     pub const WAKEUP: u8 = 1;
+    pub const THROTTLED: u8 = 3;
+    pub const MIGRATION: u8 = 4;
 }
 
 pub mod flag {
@@ -82,6 +84,7 @@ pub struct CpuState {
 #[repr(C)]
 pub struct Event {
     pub time: u64,
+    /// Or what `layout.h` calls `since`.
     pub site: u64,
     pub detail: [u64; 2],
     pub pid: u32,

@@ -37,10 +37,12 @@ const HARDIRQ_SHIFTS: [u32; 2] = [16, 24];
 const COUNT_BITS: u32 = u32::MAX >> 1;
 /// A process that is forked while its parent is being marked is found in the next round.
 const MAX_MARKING_ROUNDS: usize = 8;
-/// Hooks that tell what lies behind a wake-up. A kernel may lack some. Each needs those before it
-/// in its group, which take back what it notes.
+/// Hooks that tell what lies behind a wait. A kernel may lack some. Each needs those before it in
+/// its group, which take back what it notes.
+const QUOTA_HOOKS: &[&[&str]] =
+    &[&["hrtimer_expire_exit", "hrtimer_expire_entry"], &["sched_migrate_task"]];
+/// The same, for wake-ups alone.
 const WAKER_HOOKS: &[&[&str]] = &[
-    &["hrtimer_expire_exit", "hrtimer_expire_entry"],
     &["timer_expire_exit", "timer_expire_entry"],
     &["napi_poll", "netif_receive_skb", "netif_rx"],
 ];
@@ -114,9 +116,9 @@ impl Programs {
         let _ = attach(self.tracepoint("sched_exit_tp")?, "sched_exit_tp", btf);
         self.calibrate()?;
         if !options.wakeups {
-            return self.tracepoint("sched_waking")?.unload().map_err(LoadError::refused);
+            self.tracepoint("sched_waking")?.unload().map_err(LoadError::refused)?;
         }
-        for group in WAKER_HOOKS {
+        for group in QUOTA_HOOKS.iter().chain(WAKER_HOOKS.iter().filter(|_| options.wakeups)) {
             let _ = group.iter().try_for_each(|name| attach(self.tracepoint(name)?, name, btf));
         }
         Ok(())

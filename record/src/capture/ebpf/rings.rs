@@ -11,8 +11,8 @@ use super::settings::interval_ns;
 use crate::capture::collector::Collector;
 use crate::host::clock;
 use crate::raw::{
-    Body, Departure, FileId, GlobalTid, InnerTid, Operand, Owner, RawWaker, ShortComm, SiteKey,
-    Stamp,
+    Body, Departure, FileId, GlobalTid, InnerTid, Operand, Owner, Predecessor, RawWaker, ShortComm,
+    SiteKey, Stamp,
 };
 
 /// What `sched_switch` reports for a preemption.
@@ -107,7 +107,12 @@ fn decode(event: &Event, cpu: Cpu, mut push: impl FnMut(Stamp, Body)) {
                 push(stamp, Body::SwitchOut { preempted, departure });
             }
             if has(flag::ENTERS) {
-                push(other, Body::SwitchIn);
+                let is_known = !has(flag::LEAVES) && event.site != 0;
+                let (since, name) = (Nanos(event.site), Some(other_name(event)));
+                push(
+                    other,
+                    Body::SwitchIn(is_known.then_some(Predecessor { tid: stamp.tid, since, name })),
+                );
             }
         }
         kind::WAKEUP => {
@@ -121,6 +126,11 @@ fn decode(event: &Event, cpu: Cpu, mut push: impl FnMut(Stamp, Body)) {
             let (wakee, waker) = (GlobalTid(event.tid), RawWaker::Known(waker));
             push(other, Body::Waking { wakee, waker, name: Some(other_name(event)), stack: None });
         }
+        kind::THROTTLED => {
+            let body = Body::Throttled { cgroup_id: event.detail[0], since: Nanos(event.site) };
+            push(Stamp { cpu: Cpu(event.other_tid), ..stamp }, body);
+        }
+        kind::MIGRATION => push(Stamp { cpu: Cpu(event.other_tid), ..stamp }, Body::Migrated),
         _ => push(stamp, Body::Member),
     }
 }
@@ -192,7 +202,7 @@ mod tests {
             let mut sides = Vec::new();
             let event = Event { tid: 1, other_tid: 2, flags, ..Event::default() };
             decode(&event, Cpu(0), |stamp, body| {
-                sides.push((stamp.tid.0, matches!(body, Body::SwitchIn)));
+                sides.push((stamp.tid.0, matches!(body, Body::SwitchIn(_))));
             });
             sides
         };

@@ -136,7 +136,7 @@ impl<'a> Attacher<'a> {
         self.attached.len() > before
     }
 
-    /// Without a group of clues, its wake-ups are put down to an interrupt.
+    /// The recording goes on without a group of clues that cannot be opened.
     pub fn add_clues(&mut self) {
         for group in &self.factory.tracepoints.clues {
             let before = self.attached.len();

@@ -41,7 +41,7 @@ impl LongWaits {
                 Body::SwitchOut { preempted: false, departure: Some(Departure { site, .. }) } => {
                     site.map(|site| (stamp.pid, site))
                 }
-                Body::SwitchIn | Body::SwitchOut { .. } => None,
+                Body::SwitchIn(_) | Body::SwitchOut { .. } => None,
                 _ => continue,
             };
             let last = self.last_switches.entry(stamp.tid).or_default();

@@ -114,16 +114,18 @@ impl Parser {
         if let Some(clue) = self.clues.iter().find_map(|layout| layout.decode(payload)) {
             return Some(Parsed::Clue(clue));
         }
-        let mut departure = match &self.switch {
-            Some(layout) => Departure::from(&layout.decode(payload)?),
-            None => Departure::default(),
+        let (mut departure, name) = match &self.switch {
+            Some(layout) => {
+                layout.decode(payload).map(|of| (Departure::from(&of), Some(of.prev_comm)))?
+            }
+            None => Default::default(),
         };
         let (site, argument) = site(bytes, departure.state)?;
         departure.site = site;
         if let Some(argument) = argument.filter(|_| departure.state != State::RUNNABLE) {
             departure.operand = Operand::Unclassified(argument);
         }
-        Some(Parsed::Departure(departure))
+        Some(Parsed::Departure(departure, name))
     }
 
     /// The inner `None` is a sample that is not wanted.
@@ -144,7 +146,7 @@ impl Parser {
             let mut payload = Bytes(payload);
             (stamp.time, period) = (Nanos(payload.u64()?), payload.u32()?);
             if period == 0 {
-                return Some(Some(Body::SwitchIn));
+                return Some(Some(Body::SwitchIn(None)));
             }
             wakee = Some(GlobalTid(payload.u32()?)).filter(|&tid| tid != GlobalTid::IDLE);
         } else if let Some(layout) = self.waking.as_ref().filter(|layout| layout.matches(payload)) {

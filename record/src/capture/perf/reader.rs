@@ -13,7 +13,7 @@ use crate::anomaly::AnomalyKind;
 use crate::capture::collector::Collector;
 use crate::host::clock;
 use crate::perf_record::Parsed;
-use crate::raw::{Body, Counts, Departure, Stamp};
+use crate::raw::{Body, Counts, Departure, Predecessor, ShortComm, Stamp};
 use crate::verdicts::{Verdict, Verdicts};
 
 /// A ring with less room than this is taken to have overflowed.
@@ -50,8 +50,10 @@ struct RingState {
     counts: Option<Counts>,
     /// The sample that precedes a thread's switch record.
     departure: Option<(Tid, Departure)>,
-    /// Where switches come from samples: who got the CPU last, and when.
+    /// Who got the CPU last, and when.
     running: (Tid, Nanos),
+    /// Where switches come from records: who has just left it.
+    predecessor: Option<Predecessor>,
     wakers: Wakers,
 }
 
@@ -73,7 +75,7 @@ impl RingReader {
                 continue;
             };
             round.count(&parsed, &stamp);
-            if matches!(parsed, Parsed::Lost { .. } | Parsed::Departure(_)) {
+            if matches!(parsed, Parsed::Departure(..)) {
                 state.wakers.forget(|stamp, body| round.push(stamp, body));
             }
             match parsed {
@@ -82,16 +84,16 @@ impl RingReader {
                     let known = std::mem::take(&mut state.overflow_reported);
                     let since = if known { stamp.time } else { state.whole_until };
                     report_loss(ring, since..stamp.time, count, round.collector);
-                    (read_bytes, state.counts, state.departure) = (0, None, None);
+                    read_bytes = 0;
+                    state.forget(round);
                 }
                 // Once a record is dropped, so is the rest of the round: that makes it one loss.
                 _ if dropped > 0 || !round.collector.has_room() => {
                     let is_both_sides = round.parser.switches == Switches::FromSamples
-                        && matches!(parsed, Parsed::Departure(_));
+                        && matches!(parsed, Parsed::Departure(..));
                     dropped += u64::from(!matches!(parsed, Parsed::Clue(_)));
                     dropped += u64::from(is_both_sides);
-                    state.wakers.forget(|stamp, body| round.push(stamp, body));
-                    (state.counts, state.departure) = (None, None);
+                    state.forget(round);
                 }
                 Parsed::Clue(clue) => {
                     state.wakers.clue(&stamp, clue, |stamp, body| round.push(stamp, body));
@@ -102,18 +104,24 @@ impl RingReader {
                         .wakeup(stamp, (wakee, waker), |stamp, body| round.push(stamp, body));
                 }
                 Parsed::Mapping(file) => round.collector.push_mapping(stamp, file),
-                Parsed::Departure(departure) if round.parser.switches == Switches::FromSamples => {
-                    state.push_switch(stamp, departure, round);
-                }
-                Parsed::Record(body @ (Body::SwitchIn | Body::SwitchOut { .. }))
+                Parsed::Departure(departure, name)
                     if round.parser.switches == Switches::FromSamples =>
                 {
-                    if matches!(body, Body::SwitchIn) && state.running.0 != stamp.tid {
+                    state.push_switch(stamp, (departure, name), round);
+                }
+                Parsed::Record(body @ (Body::SwitchIn(_) | Body::SwitchOut { .. }))
+                    if round.parser.switches == Switches::FromSamples =>
+                {
+                    if matches!(body, Body::SwitchIn(_)) && state.running.0 != stamp.tid {
                         state.running = (stamp.tid, stamp.time);
                         round.push(stamp, body);
                     }
                 }
-                Parsed::Departure(departure) => state.departure = Some((stamp.tid, departure)),
+                Parsed::Departure(departure, name) => {
+                    state.departure = Some((stamp.tid, departure));
+                    let is_cpu_wide = round.parser.switches == Switches::FromRecords;
+                    state.predecessor = state.leaving(&stamp, name).filter(|_| is_cpu_wide);
+                }
                 Parsed::Record(mut body) => {
                     state.complete(&stamp, &mut body, round);
                     round.push(stamp, body);
@@ -158,27 +166,49 @@ fn report_loss(ring: &MappedRing, stretch: Range<Nanos>, count: u64, collector: 
 }
 
 impl RingState {
+    /// Records are missing, so the next ones owe nothing to those before.
+    fn forget(&mut self, round: &mut Round) {
+        (self.counts, self.departure, self.predecessor) = (None, None, None);
+        self.running = Default::default();
+        self.wakers.forget(|stamp, body| round.push(stamp, body));
+    }
+
     /// The sample does not tell the next thread's process.
     #[inline]
-    fn push_switch(&mut self, stamp: Stamp, departure: Departure, round: &mut Round) {
+    fn push_switch(
+        &mut self,
+        stamp: Stamp,
+        (departure, name): (Departure, Option<ShortComm>),
+        round: &mut Round,
+    ) {
         let next = Stamp { pid: Pid(0), tid: Tid(departure.next.0), ..stamp };
+        let predecessor = self.leaving(&stamp, name);
         let (running, since) = std::mem::replace(&mut self.running, (next.tid, stamp.time));
         if running != stamp.tid
             && stamp.time < since + MAX_SWITCH_IN_DELAY
             && round.verdicts.is(stamp.tid, Verdict::Target)
         {
             round.collector.batch.anomalies.count(AnomalyKind::DelayedSwitchIn);
-            round.push(stamp, Body::SwitchIn);
+            round.push(stamp, Body::SwitchIn(None));
         }
         let preempted = departure.state == State::RUNNABLE;
         round.push(stamp, Body::SwitchOut { preempted, departure: Some(departure) });
-        round.push(next, Body::SwitchIn);
+        round.push(next, Body::SwitchIn(predecessor));
+    }
+
+    #[inline]
+    fn leaving(&self, stamp: &Stamp, name: Option<ShortComm>) -> Option<Predecessor> {
+        let (tid, since) = self.running;
+        (stamp.is_visible() && tid == stamp.tid).then_some(Predecessor { tid, since, name })
     }
 
     /// Adds what a record owes to those before it.
     #[inline]
     fn complete(&mut self, stamp: &Stamp, body: &mut Body, round: &mut Round) {
         match body {
+            Body::SwitchIn(predecessor) => {
+                (*predecessor, self.running) = (self.predecessor.take(), (stamp.tid, stamp.time));
+            }
             Body::SwitchOut { departure, .. } => {
                 let own = self.departure.take().filter(|&(tid, _)| tid == stamp.tid);
                 *departure = own.map(|(_, departure)| departure);
@@ -212,7 +242,7 @@ impl Round<'_> {
     fn count(&mut self, parsed: &Parsed, stamp: &Stamp) {
         match parsed {
             // The idle task's switches take no stack.
-            Parsed::Departure(departure) => {
+            Parsed::Departure(departure, _) => {
                 let is_task = stamp.tid.0 != 0 || departure.prev.0 != 0;
                 self.traffic.switches += u32::from(is_task);
             }
@@ -224,8 +254,8 @@ impl Round<'_> {
     #[inline]
     fn push(&mut self, stamp: Stamp, body: Body) {
         let subject = match &body {
-            Body::SwitchIn | Body::SwitchOut { .. } if !stamp.is_visible() => return,
-            Body::SwitchIn | Body::SwitchOut { .. }
+            Body::SwitchIn(_) | Body::SwitchOut { .. } if !stamp.is_visible() => return,
+            Body::SwitchIn(_) | Body::SwitchOut { .. }
                 if self.parser.switches == Switches::FromSamples =>
             {
                 Some(stamp.tid)

@@ -48,16 +48,13 @@ impl Tracepoints {
                 Err(cause) => notices.push(Notice::NoWakeups(cause.to_string())),
             }
         }
-        if found.waking.is_some() {
-            let functions = TimerFunctions::new(KernelSymbols::addresses_of(TimerFunctions::NAMES));
-            let layout = |source: ClueSource| {
-                let text = tracefs.format(source.name).ok()?;
-                source.layout(&text).ok()
-            };
-            let groups = ClueSource::groups(functions).into_iter();
-            found.clues =
-                groups.filter_map(|group| group.into_iter().map(layout).collect()).collect();
-        }
+        let functions = TimerFunctions::new(KernelSymbols::addresses_of(TimerFunctions::NAMES));
+        let layout = |source: ClueSource| {
+            let text = tracefs.format(source.name).ok()?;
+            source.layout(&text).ok()
+        };
+        let groups = ClueSource::groups(functions, found.waking.is_some()).into_iter();
+        found.clues = groups.filter_map(|group| group.into_iter().map(layout).collect()).collect();
         found
     }
 

@@ -19,10 +19,11 @@ pub struct Wakers {
 
 impl Wakers {
     #[inline]
-    pub fn clue(&mut self, stamp: &Stamp, clue: Clue, push: impl FnMut(Stamp, Body)) {
+    pub fn clue(&mut self, stamp: &Stamp, clue: Clue, mut push: impl FnMut(Stamp, Body)) {
         self.timeout_at = None;
         match clue {
             Clue::Timeout => self.timeout_at = Some(stamp.time),
+            Clue::Refill => push(*stamp, Body::Refill),
             Clue::Sent => {
                 self.forget(push);
                 self.sender = Some(*stamp);

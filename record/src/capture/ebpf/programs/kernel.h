@@ -105,18 +105,41 @@ struct files_struct {
     struct fdtable *fdt;
 };
 
-struct rq;
+struct list_head {
+    struct list_head *next, *prev;
+};
 
-struct cfs_rq___x86 {
+struct hrtimer {
+    s64 _softexpires;
+};
+
+struct cfs_bandwidth {
+    s64 period;
+    u64 quota;
+    struct hrtimer period_timer, slack_timer;
+    struct list_head throttled_cfs_rq;
+};
+
+struct task_group {
+    struct cgroup_subsys_state css;
+    struct task_group *parent;
+    struct cfs_bandwidth cfs_bandwidth;
+};
+
+struct rq {
+    u64 clock;
+    int cpu;
+};
+
+struct cfs_rq {
     struct rq *rq;
+    struct task_group *tg;
+    u64 throttled_clock;
+    struct list_head throttled_list;
 };
 
-struct sched_entity___x86 {
-    struct cfs_rq___x86 *cfs_rq;
-};
-
-struct task_struct___x86 {
-    struct sched_entity___x86 se;
+struct sched_entity {
+    struct cfs_rq *cfs_rq;
 };
 
 struct thread_info___arm64 {
@@ -128,6 +151,8 @@ struct task_struct {
     void *stack;
     unsigned int flags;
     int prio;
+    struct sched_entity se;
+    struct task_group *sched_task_group;
     int pid;
     int tgid;
     struct task_struct *group_leader;

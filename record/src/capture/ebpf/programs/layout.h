@@ -60,13 +60,17 @@ struct cpu {
     // being received.
     u64 packets[2];
     u32 sender, is_delivering;
-    u64 clue_padding[3];
+    // When `running_tid` got the CPU.
+    u64 running_since;
+    // What turns the scheduler's clock into the events', or 0.
+    u64 clock_offset;
+    u64 clue_padding;
     // The recorder writes this, so it has a cache line of its own.
     u64 tail;
     u64 tail_padding[7];
 };
 
-enum event_kind { EVENT_SWITCH, EVENT_WAKEUP, EVENT_MEMBER };
+enum event_kind { EVENT_SWITCH, EVENT_WAKEUP, EVENT_MEMBER, EVENT_THROTTLED, EVENT_MIGRATION };
 
 enum event_flag {
     // Which of the two threads of a switch are targets.
@@ -84,9 +88,16 @@ enum event_flag {
 enum operand { OPERAND_NONE, OPERAND_FUTEX, OPERAND_FILE, OPERAND_PIPE, OPERAND_SOCKET };
 
 // The thread is the one that leaves its CPU or is woken. The other enters the CPU, or wakes it.
+// A throttled queue and a migration have a CPU as `other_tid`, and the queue its cgroup as
+// `detail`.
 struct event {
     u64 time;
-    u64 site;
+    union {
+        u64 site;
+        // For a thread that leaves and is no target, when it got the CPU; `detail` is then its
+        // name. For a queue, when it was throttled. 0 if that is not known.
+        u64 since;
+    };
     // For a blocked thread, the call's first argument, and the inode or the lock's owner behind it.
     // Else the other's name.
     u64 detail[2];

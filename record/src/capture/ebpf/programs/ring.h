@@ -9,7 +9,8 @@ INLINE struct shared *running_state(void) {
 }
 
 // Returns a cleared slot of this CPU's ring. Every caller runs with interrupts off.
-INLINE struct event *reserve(struct cpu *cpu, u32 number, enum event_kind kind, struct ids ids) {
+INLINE struct event *reserve(struct cpu *cpu, u32 number, enum event_kind kind, struct ids ids,
+                             u64 now) {
     u64 head = cpu->head;
     if (head - ONCE(cpu->tail) >= settings.ring_slots) {
         cpu->dropped++;
@@ -19,7 +20,7 @@ INLINE struct event *reserve(struct cpu *cpu, u32 number, enum event_kind kind, 
     struct event *event = element(&events, slot);
     if (!event) return 0;
     *event = (struct event){.pid = ids.pid, .tid = ids.tid, .dropped = cpu->dropped, .kind = kind};
-    event->time = bpf_ktime_get_ns();
+    event->time = now;
     return event;
 }
 

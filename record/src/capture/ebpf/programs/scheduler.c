@@ -1,5 +1,6 @@
 // Writes an event for every switch and wake-up of a target, and asks for a stack where one is due.
 // `build` compiles it into the object that the recorder embeds.
+#include "quotas.h"
 #include "ring.h"
 #include "sites.h"
 #include "targets.h"
@@ -27,12 +28,15 @@ int sched_switch(u64 *context) {
     if (!state || !cpu) return 0;
 
     struct ids out = local_ids(state, prev), in = local_ids(state, next);
+    u64 now = bpf_ktime_get_ns(), ran_since = cpu->running_tid == out.tid ? cpu->running_since : 0;
     cpu->running_tid = in.tid;
+    cpu->running_since = now;
     cpu->sender = cpu->is_delivering = 0;
     u32 flags = is_target(state, next, in) ? FLAG_ENTERS : 0;
     if (!(prev_state & TASK_DEAD) && is_target(state, prev, out)) flags |= FLAG_LEAVES;
     if (!flags) return 0;
-    struct event *event = reserve(cpu, number, EVENT_SWITCH, out);
+    compare_clocks(cpu, prev, now);
+    struct event *event = reserve(cpu, number, EVENT_SWITCH, out, now);
     if (!event) {
         // It stood for a switch-out and a switch-in.
         cpu->dropped += flags == (FLAG_LEAVES | FLAG_ENTERS);
@@ -53,6 +57,9 @@ int sched_switch(u64 *context) {
             event->flags |= FLAG_INNER_OWNER;
         u32 period = sampling_period(state, cpu, event);
         if (period) take_stack(context, event, period);
+    } else if (out.tid) {
+        event->since = ran_since;
+        name_other(event, prev);
     }
     commit(cpu);
     return 0;
@@ -71,9 +78,10 @@ int sched_exit_tp(u64 *context) {
     struct ids in = local_ids(state, current);
     if (cpu->running_tid == in.tid) return 0;
     cpu->running_tid = in.tid;
+    cpu->running_since = bpf_ktime_get_ns();
     if (!is_target(state, current, in)) return 0;
     // Interrupts are on here, and one could write to the ring in between. So perf's is used.
-    struct sample sample = {bpf_ktime_get_ns(), 0, 0};
+    struct sample sample = {cpu->running_since, 0, 0};
     bpf_perf_event_output(context, &stacks, BPF_F_CURRENT_CPU, &sample, sizeof sample);
     return 0;
 }
@@ -107,7 +115,7 @@ int sched_waking(u64 *context) {
     if (!is_target(state, task, wakee)) return 0;
     u32 number = bpf_get_smp_processor_id();
     struct cpu *cpu = element(&cpus, number);
-    struct event *event = cpu ? reserve(cpu, number, EVENT_WAKEUP, wakee) : 0;
+    struct event *event = cpu ? reserve(cpu, number, EVENT_WAKEUP, wakee, bpf_ktime_get_ns()) : 0;
     if (!event) return 0;
 
     event->flags = waker_flag(state, cpu, task, current);
@@ -157,7 +165,8 @@ int cgroup_attach_task(u64 *context) {
     struct cpu *cpu = element(&cpus, number);
     if (!state || !cpu) return 0;
     struct ids ids = local_ids(state, task);
-    if (is_target(state, task, ids) && reserve(cpu, number, EVENT_MEMBER, ids)) commit(cpu);
+    if (is_target(state, task, ids) && reserve(cpu, number, EVENT_MEMBER, ids, bpf_ktime_get_ns()))
+        commit(cpu);
     return 0;
 }
 

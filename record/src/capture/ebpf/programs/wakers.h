@@ -2,6 +2,7 @@
 // running task has sent.
 #pragma once
 
+#include "quotas.h"
 #include "ring.h"
 
 // The least that a task's kernel stack has.
@@ -13,7 +14,7 @@ INLINE u32 preempt_count(struct task_struct *current) {
         u64 offset = bpf_core_field_offset(struct thread_info___arm64, preempt_count);
         return read_word((u64)current + offset);
     }
-    struct cfs_rq___x86 *queue = ((struct task_struct___x86 *)current)->se.cfs_rq;
+    struct cfs_rq *queue = current->se.cfs_rq;
     struct rq *run_queue = BPF_CORE_READ(queue, rq);
     return read_word((u64)run_queue + settings.preempt_count_offset);
 }
@@ -39,7 +40,10 @@ INLINE u32 waker_flag(struct shared *state, struct cpu *cpu, struct task_struct 
 SEC("tp_btf/hrtimer_expire_entry")
 int hrtimer_expire_entry(u64 *context) {
     struct cpu *cpu = this_cpu();
-    if (cpu) cpu->hrtimer = context[0];
+    if (!cpu) return 0;
+    cpu->hrtimer = context[0];
+    // Read back, it is a number that the verifier lets the program compute with.
+    report_throttled_queues(cpu, ONCE(cpu->hrtimer));
     return 0;
 }
 
