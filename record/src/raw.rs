@@ -1,8 +1,10 @@
 //! What the sources hand to the pipeline: facts from the kernel, not yet ordered or joined.
 
 use std::num::NonZeroU64;
+use std::path::Path;
+use std::sync::Arc;
 
-use offtrace_format::{Cpu, Descriptor, Loss, Nanos, Pid, State, Text, Tid, Waker};
+use offtrace_format::{Cpu, Descriptor, Holder, Loss, Nanos, Pid, State, Text, Tid, Waker};
 
 use crate::Counter;
 use crate::anomaly::Anomalies;
@@ -58,7 +60,7 @@ pub struct Raw {
 #[derive(Debug)]
 pub enum Body {
     /// The stamp's pid is 0 where the source does not tell it.
-    SwitchIn,
+    SwitchIn(Option<Predecessor>),
     SwitchOut {
         preempted: bool,
         departure: Option<Departure>,
@@ -67,6 +69,17 @@ pub enum Body {
     Sample(Box<SwitchSample>),
     /// The stack of the wake-up of this thread that follows on this CPU.
     WakerStack(GlobalTid, Box<StackSnapshot>),
+    /// The thread is now on the queue of the stamp's CPU.
+    Migrated,
+    /// A cgroup's quota has held back the stamp's CPU from this time until now.
+    Throttled {
+        cgroup_id: u64,
+        since: Nanos,
+    },
+    /// Some cgroup's quota hands out new time.
+    Refill,
+    /// Those of the thread's cgroup and its ancestors, each with the time that it has throttled.
+    Quotas(Box<[(Quota, Nanos)]>),
     /// The thread has joined the recorded cgroup.
     Member,
     /// A mapping whose file was not opened ahead, because its process did not look like a target.
@@ -96,6 +109,13 @@ pub enum Body {
         until: Nanos,
     },
     Probed(Box<Probed>),
+    /// The lock that the thread is blocked on, as read from this time on.
+    Lock {
+        since: Nanos,
+        reading: LockReading,
+    },
+    /// Both ids of each of the process's threads.
+    InnerTids(Box<[(InnerTid, Tid)]>),
     /// The thread was not in `/proc` when it was looked up, from this time on.
     Gone {
         since: Nanos,
@@ -129,6 +149,26 @@ impl Raw {
                 _ => 0,
             }
     }
+}
+
+/// The thread that has given a CPU up.
+#[derive(Clone, Copy, Debug)]
+pub struct Predecessor {
+    pub tid: Tid,
+    /// When it got the CPU.
+    pub since: Nanos,
+    pub name: Option<ShortComm>,
+}
+
+/// A cgroup's limit on CPU time.
+#[derive(Clone, Debug)]
+pub struct Quota {
+    /// The inode number of its folder.
+    pub cgroup_id: u64,
+    pub cgroup: Text,
+    pub folder: Arc<Path>,
+    pub quota: Nanos,
+    pub period: Nanos,
 }
 
 /// What is known of every switch-out, whether or not it has a stack.
@@ -167,10 +207,30 @@ pub enum Operand {
     None,
     /// The first argument of an unknown call. It could be the target's data.
     Unclassified(u64),
-    Futex(u64),
+    Futex(u64, Option<Owner>),
     Descriptor(u32, FileId),
     /// The name of the thread that took its CPU.
     Preemptor(ShortComm),
+}
+
+/// The thread that a lock names. It has not been checked that there is one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Known(Tid),
+    Inner(InnerTid),
+}
+
+/// A thread id as its own process has it, in a PID namespace below the recorder's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct InnerTid(pub u32);
+
+/// What a blocked thread's system call and the lock behind it showed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LockReading {
+    /// The call waits for no lock that keeps its owner.
+    NoLock,
+    NoHolder,
+    Held(Holder),
 }
 
 /// The file behind a descriptor, by its inode number.

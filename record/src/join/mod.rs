@@ -2,8 +2,11 @@
 
 mod counts;
 mod descriptors;
+mod holders;
 mod joiner;
 mod lifecycle;
+mod lock_waits;
+mod locks;
 mod lookups;
 mod output;
 mod outsiders;
@@ -14,6 +17,8 @@ mod switches;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod throttling;
+mod turn;
 
 pub use counts::COUNTER_INTERVAL;
 pub use joiner::Joiner;

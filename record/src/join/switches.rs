@@ -1,21 +1,31 @@
 //! Gives each wait its stack and its object, and keeps the wake-ups of recorded threads.
 
 use offtrace_format::{
-    CpuSample, EventKind, Nanos, Object, Origin, Probe, Sample, SiteId, State, SwitchOut, Text,
-    Tid, Waker, Wakeup,
+    CpuSample, EventKind, Nanos, Object, Origin, Probe, Rival, Sample, SiteId, State, SwitchOut,
+    Text, Tid, Waker, Wakeup,
 };
 
+use super::holders::Holders;
 use super::lookups::Schedule;
 use super::output::Output;
 use super::outsiders::Outsiders;
 use super::stacks::StackBuilder;
-use super::tasks::Tasks;
+use super::tasks::{Tasks, Thread};
+use super::throttling::Throttling;
+use super::turn::Activity;
 use crate::anomaly::AnomalyKind;
+use crate::calls::Role;
 use crate::intern::Interned;
 use crate::probe::Inspector;
 use crate::raw::{
-    Departure, GlobalTid, Operand, Probed, RawWaker, ShortComm, StackSnapshot, Stamp, SwitchSample,
+    Departure, GlobalTid, Operand, Predecessor, Probed, RawWaker, ShortComm, StackSnapshot, Stamp,
+    SwitchSample,
 };
+
+/// A thread that is runnable for this long has been kept waiting.
+const LONG_RUNNABLE: Nanos = Nanos::from_millis(1);
+/// Priorities below this are real-time ones.
+const FIRST_FAIR_PRIORITY: i32 = 100;
 
 /// What one CPU's next switch or wake-up is joined with.
 #[derive(Default)]
@@ -45,25 +55,61 @@ impl CpuStates {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Described {
+    sample: Sample,
+    /// Left out where the stack says all that the site would.
+    site: Option<SiteId>,
+    may_be_for_lock: bool,
+}
+
 pub struct Switches<'a> {
     pub tasks: &'a mut Tasks,
     pub cpus: &'a mut CpuStates,
     pub stacks: &'a mut StackBuilder,
     pub outsiders: &'a mut Outsiders,
     pub schedule: &'a mut Schedule,
+    pub throttling: &'a mut Throttling,
     pub inspector: &'a mut dyn Inspector,
     pub output: &'a mut Output,
 }
 
 impl Switches<'_> {
     #[inline]
-    pub fn switch_in(&mut self, stamp: &Stamp, is_recorded: bool) {
+    pub fn switch_in(
+        &mut self,
+        stamp: &Stamp,
+        predecessor: Option<Predecessor>,
+        is_recorded: bool,
+    ) {
         if self.is_new(stamp, true, is_recorded)
             && let Some((thread, process)) = self.tasks.get_mut(stamp.tid)
         {
             (thread.last_switch, thread.open_site) = (Some(stamp.time), None);
             process.active_thread = Some(stamp.tid);
+            let turn = &mut thread.turn;
+            let since = self.throttling.waiting_since(turn);
+            (turn.activity, turn.cpu) = (Activity::Running, stamp.cpu);
+            self.throttling.list(stamp.tid, turn);
+            if since.is_some_and(|since| since + LONG_RUNNABLE <= stamp.time) {
+                self.throttling.suspect(&Stamp { pid: thread.pid, ..*stamp }, turn, self.inspector);
+                predecessor.into_iter().for_each(|predecessor| self.rival(stamp, predecessor));
+            }
             self.output.emit(stamp, EventKind::SwitchIn);
+        }
+    }
+
+    /// A recorded thread's own switches say when it had the CPU.
+    fn rival(&mut self, stamp: &Stamp, Predecessor { tid, since, name }: Predecessor) {
+        if !self.tasks.is_named(tid) {
+            self.outsiders.name(
+                &Stamp { tid, ..*stamp },
+                name,
+                self.tasks,
+                self.inspector,
+                self.output,
+            );
+            self.output.emit(stamp, EventKind::Rival(Rival { since, tid }.into()));
         }
     }
 
@@ -88,6 +134,11 @@ impl Switches<'_> {
         if let Some(thread) = self.tasks.threads.get_mut(&stamp.tid) {
             thread.last_switch = Some(stamp.time);
             thread.open_site = departure.and_then(|departure| departure.site);
+            let turn = &mut thread.turn;
+            turn.activity =
+                if preempted { Activity::Runnable(stamp.time) } else { Activity::Blocked };
+            turn.cpu = stamp.cpu;
+            turn.is_real_time = departure.is_some_and(|left| left.priority < FIRST_FAIR_PRIORITY);
             if thread.comm_is_stale {
                 let told = fields.map(|fields| Text::new(fields.prev_comm.as_bytes()));
                 let comm = told.or_else(|| Some(self.inspector.identify(stamp.tid)?.comm));
@@ -96,7 +147,7 @@ impl Switches<'_> {
             }
         }
         let described = departure.and_then(|left| self.describe(stamp, preempted, &left, sampled));
-        let (sample, site) = described.map_or((None, None), |(sample, site)| (Some(sample), site));
+        let (sample, site) = (described.map(|of| of.sample), described.and_then(|of| of.site));
         if !preempted && sample.is_none_or(|sample| sample.stack.is_none() && sampled.is_none()) {
             self.schedule.watch(stamp);
         }
@@ -110,6 +161,24 @@ impl Switches<'_> {
             };
             process.descriptors.waited(stamp, number, file, self.output);
         }
+        if let Some(Object::Futex(address)) = sample.and_then(|sample| sample.object)
+            && let Some(process) = self.tasks.processes.get_mut(&stamp.pid)
+        {
+            process.locks.name(stamp, address, &process.space, self.output);
+        }
+        let owner = match departure.map(|departure| departure.operand) {
+            Some(Operand::Futex(_, owner)) => owner,
+            _ => None,
+        };
+        if owner.is_some() || described.is_some_and(|of| of.may_be_for_lock) {
+            self.holders().wait_began(stamp, owner);
+        }
+    }
+
+    #[inline]
+    pub fn holders(&mut self) -> Holders<'_> {
+        let Self { tasks, outsiders, schedule, inspector, output, .. } = self;
+        Holders { tasks, waits: &mut schedule.lock_waits, outsiders, inspector: *inspector, output }
     }
 
     /// A thread that is born while events are opened can get two sets, and double its records.
@@ -123,7 +192,6 @@ impl Switches<'_> {
         is_recorded && !is_repeat
     }
 
-    /// The wait's details, and its site unless the stack says all that the site would.
     #[inline]
     fn describe(
         &mut self,
@@ -131,12 +199,12 @@ impl Switches<'_> {
         preempted: bool,
         departure: &Departure,
         sampled: Option<&SwitchSample>,
-    ) -> Option<(Sample, Option<SiteId>)> {
+    ) -> Option<Described> {
         let mut sample = self.scheduling(stamp, preempted, departure);
         let (thread, process) = self.tasks.get_mut(stamp.tid)?;
         let changes = self.stacks.refresh_code(stamp, process, self.inspector, self.output);
         let seen = sampled.map(|sampled| self.stacks.build(stamp, process, &sampled.stack, &[]));
-        let (mut call, mut id) = (seen.map(|seen| seen.call), None);
+        let (mut call, mut id, mut is_no_lock) = (seen.map(|seen| seen.call), None, false);
         match sampled {
             Some(sampled) => (sample.stack, sample.period) = (seen?.stack, sampled.period),
             None => sample.origin = Origin::SITE,
@@ -155,17 +223,21 @@ impl Switches<'_> {
                 id = Some(site.id(&mut self.stacks.next_site));
                 self.output.site_requests.extend(site.request(key, stamp.time, seen.is_some()));
             }
-            call = call.or(Some(site.call()));
+            (call, is_no_lock) = (call.or(Some(site.call())), site.is_no_lock);
         }
         let argument = sampled.and_then(|sampled| sampled.stack.registers?.first_argument);
         sample.object = match departure.operand {
             _ if preempted || sample.state == State::RUNNABLE => None,
-            Operand::Futex(address) => Some(Object::Futex(address)),
+            Operand::Futex(address, _) => Some(Object::Futex(address)),
             Operand::Descriptor(number, _) => Some(Object::Descriptor(number)),
             Operand::Unclassified(argument) => call.and_then(|call| call.object(argument)),
             _ => call.zip(argument).and_then(|(call, argument)| call.object(argument)),
         };
-        Some((sample, id))
+        let is_lock_call = match sample.object {
+            Some(Object::Futex(_)) => true,
+            object => object.is_some() && call == Some(Role::LocksFile),
+        };
+        Some(Described { sample, site: id, may_be_for_lock: is_lock_call && !is_no_lock })
     }
 
     /// What the scheduler says of a switch.
@@ -199,15 +271,9 @@ impl Switches<'_> {
         self.output.emit(stamp, EventKind::CpuSample(CpuSample { period, stack }));
     }
 
-    /// A reading of `/proc` holds only if the thread did not switch meanwhile.
     pub fn probed(&mut self, stamp: &Stamp, probed: &Probed) {
         let Probed { since, state, .. } = *probed;
-        let held_still = self.tasks.threads.get(&stamp.tid).is_some_and(|thread| {
-            thread.pid == stamp.pid
-                && thread.first_seen <= since
-                && thread.last_switch < Some(since)
-        });
-        if !held_still {
+        if !self.tasks.held_still(stamp, since) {
             return;
         }
         let seen = match state {
@@ -222,8 +288,14 @@ impl Switches<'_> {
             let changes = self.stacks.refresh_code(stamp, process, self.inspector, self.output);
             thread.sites.visit(key, stamp.time, changes).compare(&seen);
         }
-        if let Some(Object::Descriptor(number)) = object {
-            process.descriptors.waited(stamp, number, None, self.output);
+        match object {
+            Some(Object::Descriptor(number)) => {
+                process.descriptors.waited(stamp, number, None, self.output)
+            }
+            Some(Object::Futex(address)) => {
+                process.locks.name(stamp, address, &process.space, self.output)
+            }
+            _ => {}
         }
         let (origin, raw_state, priority, next) = (Origin::PROC, 0, 0, None);
         let sample = Sample { origin, period: 1, state, raw_state, priority, next, stack, object };
@@ -241,8 +313,12 @@ impl Switches<'_> {
     ) {
         let sampled = self.cpus.of(stamp).waker_stack.take().filter(|(of, _)| *of == wakee);
         let snapshot = snapshot.or(sampled.map(|(_, snapshot)| snapshot));
-        let wakee = self.tasks.local_tid(wakee).filter(|tid| self.tasks.threads.contains_key(tid));
-        let Some(wakee) = wakee else { return };
+        let Some(wakee) = self.tasks.local_tid(wakee) else { return };
+        let Some(Thread { turn, .. }) = self.tasks.threads.get_mut(&wakee) else { return };
+        if turn.activity == Activity::Blocked {
+            turn.activity = Activity::Runnable(stamp.time);
+            self.throttling.list(wakee, turn);
+        }
         let waker = match waker {
             RawWaker::Known(waker) => waker,
             RawWaker::Reaped(global) => {

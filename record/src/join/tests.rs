@@ -106,12 +106,12 @@ impl Bench {
         let (site, state, prev) = (Some(SiteKey::exact(1)), State::SLEEPING, GlobalTid(TARGET));
         let departure = Some(Departure { site, operand, state, prev, ..Departure::default() });
         let events = self.join(TARGET, Body::SwitchOut { preempted: false, departure });
-        self.join(TARGET, Body::SwitchIn);
+        self.join(TARGET, Body::SwitchIn(None));
         events
     }
 
     fn wait(&mut self, caller: Option<u64>) -> (Sample, Option<SiteId>) {
-        match self.wait_on(caller, Operand::Futex(0x40))[..] {
+        match self.wait_on(caller, Operand::Futex(0x40, None))[..] {
             [(EventKind::SwitchOut(out), site)] => (out.sample.unwrap(), site),
             ref other => panic!("{other:?}"),
         }
@@ -186,7 +186,7 @@ fn a_site_is_forgotten_when_its_code_may_have_changed() {
 fn a_site_keeps_its_stack_in_the_next_segment() {
     let mut bench = Bench::new();
     let [(before, _), _] = [0x1100; 2].map(|caller| bench.wait(Some(caller)));
-    let earlier = bench.joiner.begin_segment(std::iter::empty());
+    let earlier = bench.joiner.begin_segment(bench.time, std::iter::empty(), std::iter::empty());
     let after = bench.wait(None).0.stack;
     let definitions = &mut bench.joiner.stacks.interner.definitions;
     assert_eq!(after, Some(definitions.carry_over(&earlier, before.stack.unwrap())));
@@ -259,11 +259,14 @@ fn only_descendants_are_recorded_and_the_command_only_from_its_exec() {
     let mut bench = Bench::new();
     let fork = |parent| Body::Fork { parent_pid: Pid(parent), parent_tid: Tid(parent) };
     assert!(matches!(bench.join(11, fork(TARGET))[..], [(EventKind::Fork(_), _)]));
-    assert_eq!(bench.join(11, Body::SwitchIn), [(EventKind::SwitchIn, None)]);
-    assert_eq!((bench.join(21, fork(20)), bench.join(21, Body::SwitchIn)), (vec![], vec![]));
+    assert_eq!(bench.join(11, Body::SwitchIn(None)), [(EventKind::SwitchIn, None)]);
+    assert_eq!((bench.join(21, fork(20)), bench.join(21, Body::SwitchIn(None))), (vec![], vec![]));
 
     bench.joiner.expect_process(Pid(30));
-    assert_eq!((bench.join(30, fork(RECORDER)), bench.join(30, Body::SwitchIn)), (vec![], vec![]));
+    assert_eq!(
+        (bench.join(30, fork(RECORDER)), bench.join(30, Body::SwitchIn(None))),
+        (vec![], vec![])
+    );
     let events = bench.join(30, Body::Comm { name: "make".into(), by_exec: true });
     assert!(matches!(events[..], [(EventKind::Present(_), _), (EventKind::Exec(_), _)]));
 }

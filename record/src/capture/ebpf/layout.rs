@@ -15,6 +15,8 @@ pub mod scope {
 pub mod kind {
     pub const SWITCH: u8 = 0;
     pub const WAKEUP: u8 = 1;
+    pub const THROTTLED: u8 = 3;
+    pub const MIGRATION: u8 = 4;
 }
 
 pub mod flag {
@@ -23,6 +25,8 @@ pub mod flag {
     pub const PREEMPTED: u8 = 4;
     pub const HARD_INTERRUPT: u8 = 8;
     pub const SOFT_INTERRUPT: u8 = 16;
+    pub const TIMEOUT: u8 = 32;
+    pub const INNER_OWNER: u8 = 64;
 }
 
 pub mod operand {
@@ -71,6 +75,7 @@ pub struct CpuState {
     pub dropped: AtomicU32,
     running_tid: AtomicU32,
     budgets: [AtomicU64; 6],
+    clues: [AtomicU64; 8],
     pub tail: AtomicU64,
     tail_padding: [AtomicU64; 7],
 }
@@ -79,6 +84,7 @@ pub struct CpuState {
 #[repr(C)]
 pub struct Event {
     pub time: u64,
+    /// Or what `layout.h` calls `since`.
     pub site: u64,
     pub detail: [u64; 2],
     pub pid: u32,

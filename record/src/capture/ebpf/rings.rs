@@ -11,7 +11,8 @@ use super::settings::interval_ns;
 use crate::capture::collector::Collector;
 use crate::host::clock;
 use crate::raw::{
-    Body, Departure, FileId, GlobalTid, Operand, RawWaker, ShortComm, SiteKey, Stamp,
+    Body, Departure, FileId, GlobalTid, InnerTid, Operand, Owner, Predecessor, RawWaker, ShortComm,
+    SiteKey, Stamp,
 };
 
 /// What `sched_switch` reports for a preemption.
@@ -106,11 +107,17 @@ fn decode(event: &Event, cpu: Cpu, mut push: impl FnMut(Stamp, Body)) {
                 push(stamp, Body::SwitchOut { preempted, departure });
             }
             if has(flag::ENTERS) {
-                push(other, Body::SwitchIn);
+                let is_known = !has(flag::LEAVES) && event.site != 0;
+                let (since, name) = (Nanos(event.site), Some(other_name(event)));
+                push(
+                    other,
+                    Body::SwitchIn(is_known.then_some(Predecessor { tid: stamp.tid, since, name })),
+                );
             }
         }
         kind::WAKEUP => {
             let waker = match event.other_tid {
+                _ if has(flag::TIMEOUT) => Waker::Timer,
                 _ if has(flag::HARD_INTERRUPT) => Waker::HardInterrupt,
                 _ if has(flag::SOFT_INTERRUPT) => Waker::SoftInterrupt,
                 0 => Waker::Invisible,
@@ -119,6 +126,11 @@ fn decode(event: &Event, cpu: Cpu, mut push: impl FnMut(Stamp, Body)) {
             let (wakee, waker) = (GlobalTid(event.tid), RawWaker::Known(waker));
             push(other, Body::Waking { wakee, waker, name: Some(other_name(event)), stack: None });
         }
+        kind::THROTTLED => {
+            let body = Body::Throttled { cgroup_id: event.detail[0], since: Nanos(event.site) };
+            push(Stamp { cpu: Cpu(event.other_tid), ..stamp }, body);
+        }
+        kind::MIGRATION => push(Stamp { cpu: Cpu(event.other_tid), ..stamp }, Body::Migrated),
         _ => push(stamp, Body::Member),
     }
 }
@@ -136,7 +148,7 @@ fn departure(event: &Event) -> Departure {
         site: SiteKey::new(event.site),
         operand: match event.operand {
             _ if event.flags & flag::PREEMPTED != 0 => Operand::Preemptor(other_name(event)),
-            operand::FUTEX => Operand::Futex(argument),
+            operand::FUTEX => Operand::Futex(argument, owner(event)),
             operand::PIPE => descriptor(FileId::Pipe(inode)),
             operand::SOCKET => descriptor(FileId::Socket(inode)),
             operand::FILE => descriptor(FileId::Other { inode, tag: event.file_tag }),
@@ -147,6 +159,14 @@ fn departure(event: &Event) -> Departure {
         priority: event.priority.into(),
         prev: GlobalTid(event.tid),
         next: GlobalTid(event.other_tid),
+    }
+}
+
+fn owner(event: &Event) -> Option<Owner> {
+    match event.detail[1] as u32 {
+        0 => None,
+        id if event.flags & flag::INNER_OWNER != 0 => Some(Owner::Inner(InnerTid(id))),
+        id => Some(Owner::Known(Tid(id))),
     }
 }
 
@@ -182,7 +202,7 @@ mod tests {
             let mut sides = Vec::new();
             let event = Event { tid: 1, other_tid: 2, flags, ..Event::default() };
             decode(&event, Cpu(0), |stamp, body| {
-                sides.push((stamp.tid.0, matches!(body, Body::SwitchIn)));
+                sides.push((stamp.tid.0, matches!(body, Body::SwitchIn(_))));
             });
             sides
         };

@@ -13,7 +13,7 @@ use crate::raw::{
     Body, Counts, Departure, GlobalTid, Operand, Registers, SiteKey, StackSnapshot, Stamp,
     SwitchSample,
 };
-use crate::tracepoint::{SwitchLayout, WakingLayout};
+use crate::tracepoint::{ClueLayout, SwitchLayout, WakingLayout};
 
 /// cx, di, sp and ip.
 #[cfg(target_arch = "x86_64")]
@@ -61,6 +61,7 @@ pub struct Parser {
     pub switches: Switches,
     pub switch: Option<SwitchLayout>,
     pub waking: Option<WakingLayout>,
+    pub clues: Vec<ClueLayout>,
     pub has_stack_copy: bool,
     pub running_period: Nanos,
 }
@@ -110,16 +111,21 @@ impl Parser {
             let (wakee, waker) = layout.decode(payload, stamp)?;
             return Some(Parsed::Record(Body::Waking { wakee, waker, name: None, stack: None }));
         }
-        let mut departure = match &self.switch {
-            Some(layout) => Departure::from(&layout.decode(payload)?),
-            None => Departure::default(),
+        if let Some(clue) = self.clues.iter().find_map(|layout| layout.decode(payload)) {
+            return Some(Parsed::Clue(clue));
+        }
+        let (mut departure, name) = match &self.switch {
+            Some(layout) => {
+                layout.decode(payload).map(|of| (Departure::from(&of), Some(of.prev_comm)))?
+            }
+            None => Default::default(),
         };
         let (site, argument) = site(bytes, departure.state)?;
         departure.site = site;
         if let Some(argument) = argument.filter(|_| departure.state != State::RUNNABLE) {
             departure.operand = Operand::Unclassified(argument);
         }
-        Some(Parsed::Departure(departure))
+        Some(Parsed::Departure(departure, name))
     }
 
     /// The inner `None` is a sample that is not wanted.
@@ -140,7 +146,7 @@ impl Parser {
             let mut payload = Bytes(payload);
             (stamp.time, period) = (Nanos(payload.u64()?), payload.u32()?);
             if period == 0 {
-                return Some(Some(Body::SwitchIn));
+                return Some(Some(Body::SwitchIn(None)));
             }
             wakee = Some(GlobalTid(payload.u32()?)).filter(|&tid| tid != GlobalTid::IDLE);
         } else if let Some(layout) = self.waking.as_ref().filter(|layout| layout.matches(payload)) {

@@ -1,39 +1,13 @@
 // Writes an event for every switch and wake-up of a target, and asks for a stack where one is due.
 // `build` compiles it into the object that the recorder embeds.
+#include "quotas.h"
+#include "ring.h"
 #include "sites.h"
 #include "targets.h"
+#include "wakers.h"
 
 // The kernel keeps its tracing helpers for licences that are compatible with its own.
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
-
-INLINE struct shared *running_state(void) {
-    struct shared *state = element(&shared, 0);
-    return state && state->is_on ? state : 0;
-}
-
-// Returns a cleared slot of this CPU's ring. Every caller runs with interrupts off.
-INLINE struct event *reserve(struct cpu *cpu, u32 number, enum event_kind kind, struct ids ids) {
-    u64 head = cpu->head;
-    if (head - ONCE(cpu->tail) >= settings.ring_slots) {
-        cpu->dropped++;
-        return 0;
-    }
-    u32 slot = number * settings.ring_slots + (head & (settings.ring_slots - 1));
-    struct event *event = element(&events, slot);
-    if (!event) return 0;
-    *event = (struct event){.pid = ids.pid, .tid = ids.tid, .dropped = cpu->dropped, .kind = kind};
-    event->time = bpf_ktime_get_ns();
-    return event;
-}
-
-INLINE void commit(struct cpu *cpu) {
-    barrier();
-    // x86-64 keeps stores in order by itself.
-    if (settings.is_arm64)
-        __sync_lock_test_and_set(&cpu->head, cpu->head + 1);
-    else
-        ONCE(cpu->head) = cpu->head + 1;
-}
 
 INLINE void name_other(struct event *event, struct task_struct *task) {
     bpf_core_read(event->detail, sizeof event->detail, &task->comm);
@@ -54,11 +28,15 @@ int sched_switch(u64 *context) {
     if (!state || !cpu) return 0;
 
     struct ids out = local_ids(state, prev), in = local_ids(state, next);
+    u64 now = bpf_ktime_get_ns(), ran_since = cpu->running_tid == out.tid ? cpu->running_since : 0;
     cpu->running_tid = in.tid;
+    cpu->running_since = now;
+    cpu->sender = cpu->is_delivering = 0;
     u32 flags = is_target(state, next, in) ? FLAG_ENTERS : 0;
     if (!(prev_state & TASK_DEAD) && is_target(state, prev, out)) flags |= FLAG_LEAVES;
     if (!flags) return 0;
-    struct event *event = reserve(cpu, number, EVENT_SWITCH, out);
+    compare_clocks(cpu, prev, now);
+    struct event *event = reserve(cpu, number, EVENT_SWITCH, out, now);
     if (!event) {
         // It stood for a switch-out and a switch-in.
         cpu->dropped += flags == (FLAG_LEAVES | FLAG_ENTERS);
@@ -74,8 +52,14 @@ int sched_switch(u64 *context) {
         event->priority = prev->prio;
         if (is_runnable) name_other(event, next);
         describe_wait(context, prev, event);
+        if (event->operand == OPERAND_FUTEX && event->detail[1] &&
+            BPF_CORE_READ(prev, thread_pid, level) != state->namespace_level)
+            event->flags |= FLAG_INNER_OWNER;
         u32 period = sampling_period(state, cpu, event);
         if (period) take_stack(context, event, period);
+    } else if (out.tid) {
+        event->since = ran_since;
+        name_other(event, prev);
     }
     commit(cpu);
     return 0;
@@ -94,22 +78,12 @@ int sched_exit_tp(u64 *context) {
     struct ids in = local_ids(state, current);
     if (cpu->running_tid == in.tid) return 0;
     cpu->running_tid = in.tid;
+    cpu->running_since = bpf_ktime_get_ns();
     if (!is_target(state, current, in)) return 0;
     // Interrupts are on here, and one could write to the ring in between. So perf's is used.
-    struct sample sample = {bpf_ktime_get_ns(), 0, 0};
+    struct sample sample = {cpu->running_since, 0, 0};
     bpf_perf_event_output(context, &stacks, BPF_F_CURRENT_CPU, &sample, sizeof sample);
     return 0;
-}
-
-// No helper tells whether an interrupt is being served, so the count is read where it lies.
-INLINE u32 preempt_count(struct task_struct *current) {
-    if (settings.is_arm64) {
-        u64 offset = bpf_core_field_offset(struct thread_info___arm64, preempt_count);
-        return read_word((u64)current + offset);
-    }
-    struct cfs_rq___x86 *queue = ((struct task_struct___x86 *)current)->se.cfs_rq;
-    struct rq *run_queue = BPF_CORE_READ(queue, rq);
-    return read_word((u64)run_queue + settings.preempt_count_offset);
 }
 
 // The recorder sleeps until a timer wakes it. That shows its namespace, and a hard interrupt's
@@ -141,18 +115,11 @@ int sched_waking(u64 *context) {
     if (!is_target(state, task, wakee)) return 0;
     u32 number = bpf_get_smp_processor_id();
     struct cpu *cpu = element(&cpus, number);
-    struct event *event = cpu ? reserve(cpu, number, EVENT_WAKEUP, wakee) : 0;
+    struct event *event = cpu ? reserve(cpu, number, EVENT_WAKEUP, wakee, bpf_ktime_get_ns()) : 0;
     if (!event) return 0;
 
-    // In an interrupt, the running task was merely in the way.
-    u32 count = preempt_count(current);
-    if (count & state->hardirq_mask) {
-        event->flags = FLAG_HARD_INTERRUPT;
-    } else if (count & SOFTIRQ_OFFSET) {
-        event->flags = FLAG_SOFT_INTERRUPT;
-    } else if (!current->pid) {
-        event->flags = FLAG_HARD_INTERRUPT;
-    } else {
+    event->flags = waker_flag(state, cpu, task, current);
+    if (!event->flags) {
         struct ids waker = local_ids(state, current);
         event->other_pid = waker.pid;
         // A process's last thread gives up its id before it wakes the parent.
@@ -198,7 +165,8 @@ int cgroup_attach_task(u64 *context) {
     struct cpu *cpu = element(&cpus, number);
     if (!state || !cpu) return 0;
     struct ids ids = local_ids(state, task);
-    if (is_target(state, task, ids) && reserve(cpu, number, EVENT_MEMBER, ids)) commit(cpu);
+    if (is_target(state, task, ids) && reserve(cpu, number, EVENT_MEMBER, ids, bpf_ktime_get_ns()))
+        commit(cpu);
     return 0;
 }
 
