@@ -5,6 +5,7 @@ mod checks;
 pub mod generate;
 mod lab;
 mod process;
+mod quota;
 pub mod segments;
 pub mod synthetic;
 mod tools;
@@ -14,6 +15,7 @@ pub use binaries::{binary, repository};
 pub use checks::{Folded, MS, assert_near, assert_parts_add_up, number, row, rows, sum};
 pub use lab::Lab;
 pub use process::{Background, Run, wait_until, words};
+pub use quota::Limited;
 
 /// The views that sum waits up. The first is the summary.
 pub const VIEWS: [&str; 9] =

@@ -17,6 +17,8 @@ pub fn probe(tool: &str) -> &'static str {
         "jcmd" => {
             "javac -version && jcmd -h && java -XX:+UnlockDiagnosticVMOptions -XX:-DumpPerfMapAtExit -version"
         }
+        "make" => "make --version",
+        "nginx" => "nginx -v",
         "node" => {
             "node --perf-basic-prof-only-functions --interpreted-frames-native-stack --version"
         }

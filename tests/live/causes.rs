@@ -1,6 +1,9 @@
 //! Reasons, objects and chains of wakers name the real cause.
 
 use offtrace_tests::{MS, Run, live_lab, number, repository, row, rows};
+use serde_json::Value;
+
+use crate::findings::findings;
 
 for_each_capture!(each_kind_of_wait_gets_its_reason_and_its_object);
 fn each_kind_of_wait_gets_its_reason_and_its_object(capture: &str) {
@@ -39,7 +42,7 @@ fn a_lock_is_traced_to_its_sleeping_holder_behind_200_parked_workers() {
     for (mutex, function) in [("ledger", "book_sale"), ("catalog", "look_up_price")] {
         lab.assert_time(folded.time(function), run.truth(function), 3.0);
         let blocked =
-            number(row(&objects, "object", format!("futex {:#x}", run.truth(mutex))), "total_ns");
+            number(row(&objects, "object", format!("futex {:#x} ({mutex})", run.truth(mutex))), "total_ns");
         assert_eq!(
             blocked,
             offtrace_tests::sum(
@@ -61,8 +64,8 @@ fn a_lock_is_traced_to_its_sleeping_holder_behind_200_parked_workers() {
     assert!(rows(&lab.json("top --by reason"), "reason", "idle").is_empty());
     let summary = lab.analyze("").ok().stdout;
     assert!(summary.lines().count() <= 40, "{summary}");
-    let behind = summary.split_once("Behind #").unwrap_or_else(|| panic!("{summary}"));
-    assert!(behind.0.contains("book_sale") && behind.1.contains("call_the_bank"), "{summary}");
+    let worst = findings(&lab)[0]["text"].to_string();
+    assert!(worst.contains("book_sale") && worst.contains("call_the_bank"), "{summary}");
 }
 
 for_each_capture!(a_parent_is_woken_by_the_last_thread_of_its_child);
@@ -91,6 +94,9 @@ fn postgres_waits_for_row_locks_and_fsync_is_behind_them() {
     let first_stack = summary.lines().skip_while(|line| !line.starts_with('#')).nth(2).unwrap();
     assert!(first_stack.ends_with("ProcSleep"), "{summary}");
 
+    let found = Value::from(findings(&lab));
+    assert!(row(&found, "kind", "lock")["text"].to_string().contains("fdatasync"), "{summary}");
+
     let backends = "--cmdline bench.*local";
     let observed = offtrace_tests::sum(&lab.json(&format!("threads {backends}")), "observed_ns");
     let found = lab.folded(backends).time("ProcSleep") as f64 / observed as f64;
@@ -102,6 +108,6 @@ fn postgres_waits_for_row_locks_and_fsync_is_behind_them() {
     assert!(lab.folded("--hide-idle").time("ProcSleep") > 0);
 
     let why = lab.json("why --focus ^ProcSleep$");
-    let is_sync = |head: &&serde_json::Value| head["frames"].to_string().contains("sync");
+    let is_sync = |head: &&Value| head["frames"].to_string().contains("sync");
     assert!(rows(&why["heads"], "head", "disk").iter().any(is_sync), "{why:#}");
 }

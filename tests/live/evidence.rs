@@ -1,11 +1,9 @@
 //! The trace says what lay behind a wait, and says nothing where nothing did.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::path::{Path, PathBuf};
 
 use offtrace_format::{Cpu, Event, EventKind, Holder, Item, Nanos, Reader, State, Tid, Waker};
-use offtrace_tests::{Lab, MS, Run, assert_near, live_lab, wait_until};
+use offtrace_tests::{Lab, Limited, MS, Run, assert_near, live_lab, wait_until};
 
 /// A thread's time from its switch-out, or from when it was first seen, to its switch-in.
 #[derive(Debug, Default)]
@@ -193,44 +191,6 @@ fn every_file_of_a_hang_has_its_holders_and_lock_names(capture: &str) {
     }
     let holder = Holder { tid: tid(&run, "holder"), is_process: false };
     assert_eq!(holders(&events(&lab, "dump"), tid(&run, "plain")), [holder]);
-}
-
-/// A cgroup with a CPU quota for each 100 ms, and one below it without.
-struct Limited {
-    folder: PathBuf,
-    name: String,
-}
-
-impl Limited {
-    fn new(lab: &Lab, quota_ms: u64) -> Self {
-        let find = "findmnt -nf -t cgroup -O cpu -o TARGET || findmnt -nf -t cgroup2 -o TARGET";
-        let name = format!("offtrace-quota-{}", std::process::id());
-        let folder = Path::new(lab.shell(find).ok().stdout.trim()).join(&name);
-        fs::create_dir_all(folder.join("inner")).unwrap();
-        let limited = Self { folder, name: format!("/{name}") };
-        let file = ["cpu.cfs_quota_us", "cpu.max"].map(|name| limited.folder.join(name));
-        fs::write(file.iter().find(|file| file.exists()).unwrap(), format!("{quota_ms}000"))
-            .unwrap();
-        limited
-    }
-
-    fn command(&self, line: &str) -> String {
-        format!("sh -c 'echo $$ >{}/inner/cgroup.procs; exec {line}'", self.folder.display())
-    }
-
-    fn throttled_ns(&self) -> u64 {
-        let stat = fs::read_to_string(self.folder.join("cpu.stat")).unwrap();
-        let value =
-            |name| stat.lines().find_map(|line| line.strip_prefix(name)?.parse::<u64>().ok());
-        value("throttled_time ").unwrap_or_else(|| 1000 * value("throttled_usec ").unwrap())
-    }
-}
-
-impl Drop for Limited {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(self.folder.join("inner"));
-        let _ = fs::remove_dir(&self.folder);
-    }
 }
 
 fn all_waits(events: &[Event]) -> impl Iterator<Item = Wait> {

@@ -13,6 +13,7 @@ mod hostile_text;
 mod interface;
 mod limits;
 mod many;
+mod paths;
 mod properties;
 mod readers;
 mod released;

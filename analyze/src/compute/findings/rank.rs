@@ -89,10 +89,11 @@ fn merge(scanner: &Scanner, mut found: Vec<(Nanos, Finding)>) -> Vec<(Nanos, Fin
         match same.filter(|(_, first)| absorbs(first, &finding)) {
             Some((first_harm, first)) => {
                 *first_harm = harm.max(*first_harm);
-                let culprit = culprit(first);
-                first
-                    .victims
-                    .extend(finding.victims.iter().filter(|&&victim| Some(victim) != culprit));
+                // The thread that runs a collection waits for its workers, and is no victim of it.
+                let collector = first.cause().filter(|_| first.kind == Kind::Gc);
+                let culprits = [culprit(first), collector.and_then(|cause| cause.chain.next)];
+                let is_victim = |&&thread: &&ThreadIx| !culprits.contains(&Some(thread));
+                first.victims.extend(finding.victims.iter().filter(is_victim));
             }
             None => {
                 origin

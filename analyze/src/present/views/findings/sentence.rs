@@ -168,28 +168,31 @@ impl Sentence<'_> {
                 second.and_then(|it| Some(format!(" or {}{}", self.clause(it)?, share(it)))),
             );
         }
+        let chain = &cause.chain;
+        let has_holder = chain.next.is_some() || matches!(chain.root, Root::Blocked(_, _, Some(_)));
+        if self.is_on_a_lock(chain) && has_holder && !chain.is_seen {
+            text += "; the holder is inferred from wake-ups";
+        }
         text
+    }
+
+    fn is_on_a_lock(&self, chain: &Chain) -> bool {
+        let reason = chain.first.map(|link| self.analysis.reason(link.kind));
+        matches!(reason, Some(ReasonIx::LOCK | ReasonIx::GIL))
     }
 
     /// The words between the trouble and the head of its chain.
     fn lead(&self, chain: &Chain) -> String {
-        let is_lock = chain.first.is_some_and(|link| {
-            matches!(self.analysis.reason(link.kind), ReasonIx::LOCK | ReasonIx::GIL)
-        });
-        let inferred = if chain.is_seen { "" } else { ", by the wake-ups," };
+        let is_lock = self.is_on_a_lock(chain);
         match (chain.next, &chain.root) {
-            (Some(next), _) if is_lock && head(chain) == Some(next) => {
-                format!(", because its holder{inferred} ")
-            }
+            (Some(next), _) if is_lock && head(chain) == Some(next) => ", because its holder ".into(),
             (Some(next), _) if is_lock => {
-                format!(", held{inferred} by {}, because ", self.thread(next))
+                format!(", held by {}, because ", self.thread(next))
             }
             (Some(next), _) if head(chain) != Some(next) => {
                 format!(", behind {}, because ", self.thread(next))
             }
-            (None, &Root::Blocked(_, _, Some(_))) if is_lock => {
-                format!(", because its holder{inferred} was ")
-            }
+            (None, &Root::Blocked(_, _, Some(_))) if is_lock => ", because its holder was ".into(),
             (None, Root::Blocked(_, Head::StillWaiting, _)) if is_lock => "; ".into(),
             (None, Root::Runnable(_, None)) => "; ".into(),
             (None, Root::Blocked(..)) => ", for ".into(),
