@@ -80,6 +80,7 @@ mod probe;
 mod raw;
 mod session;
 mod size;
+mod socket;
 mod tracepoint;
 mod unwind;
 mod verdicts;

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 use std::path::Path;
 use std::sync::Arc;
 
-use offtrace_format::{Cpu, Descriptor, Holder, Loss, Nanos, Pid, State, Text, Tid, Waker};
+use offtrace_format::{Cpu, Descriptor, Holder, Loss, Nanos, Pid, Socket, State, Text, Tid, Waker};
 
 use crate::Counter;
 use crate::anomaly::Anomalies;
@@ -94,6 +94,11 @@ pub enum Body {
         name: Option<ShortComm>,
         stack: Option<Box<StackSnapshot>>,
     },
+    /// The inode of the socket that has ended the thread's poll, or that is its only one.
+    Ready(u64),
+    Socket(Box<Socket>),
+    /// Whether the version 1 freezer holds the process.
+    Frozen(bool),
     Fork {
         parent_pid: Pid,
         parent_tid: Tid,

@@ -8,7 +8,7 @@ use std::sync::mpsc::Sender;
 use offtrace_format::{Cpu, Text, Tid};
 
 use super::drain::{Drain, Inputs};
-use super::ebpf::{EventRings, Programs};
+use super::ebpf::{EventRings, NotedSockets, Programs};
 use super::perf::{
     Attacher, EventFactory, LongWaits, PerfRings, RingKind, RingSizes, Rings, Switches,
     Tracepoints, counters,
@@ -113,6 +113,11 @@ impl Tracer {
             formats: factory.tracepoints.formats.clone(),
         };
         Ok(Self { coverage, drain, programs, factory, rings, counters: Vec::new() })
+    }
+
+    /// Only the programs note the ends of sockets.
+    pub fn take_sockets(&mut self) -> Option<NotedSockets> {
+        self.programs.as_mut()?.take_sockets()
     }
 
     pub fn window(&self) -> &Arc<Window> {

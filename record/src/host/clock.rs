@@ -2,6 +2,7 @@
 
 use std::fs::Metadata;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use offtrace_format::Nanos;
 use rustix::time::{ClockId, clock_gettime};
@@ -28,6 +29,11 @@ fn read_ns(clock: ClockId) -> i64 {
 
 pub fn now() -> Nanos {
     Nanos((read_ns(ClockId::Monotonic) - *NAMESPACE_OFFSET_NS).max(0).unsigned_abs())
+}
+
+/// How long the calling thread has run.
+pub fn thread_time() -> Duration {
+    Duration::from_nanos(read_ns(ClockId::ThreadCPUTime).unsigned_abs())
 }
 
 /// What the wall clock showed at `instant`, if it has not been set since.

@@ -94,6 +94,10 @@ pub fn start_time(pid: Pid) -> Option<Nanos> {
     Some(super::clock::instant_of_uptime(Nanos(ticks.saturating_mul(tick_ns))))
 }
 
+pub fn network_namespace(tid: Tid) -> String {
+    format!("/proc/{tid}/ns/net")
+}
+
 pub fn exists(tid: Tid) -> bool {
     let answer = rustix::process::Pid::from_raw(tid.0.cast_signed())
         .map(|tid| rustix::process::getpgid(Some(tid)));

@@ -8,6 +8,7 @@ use super::lookups::{self, Schedule};
 use super::output::Output;
 use super::outsiders::Outsiders;
 use super::scope::Scope;
+use super::sockets;
 use super::stacks::StackBuilder;
 use super::switches::{CpuStates, Switches};
 use super::tasks::{Process, Tasks};
@@ -132,6 +133,7 @@ impl Joiner {
         for process in self.tasks.processes.values_mut() {
             process.descriptors.begin_segment();
             process.locks.forget_names();
+            process.sockets.clear();
         }
         let stamp = |pid, tid| Stamp { time, pid, tid, ..Stamp::default() };
         for (pid, tid, object) in awaited {
@@ -203,6 +205,13 @@ impl Joiner {
                     self.switches().running(&stamp, period, &stack);
                 }
             }
+            Body::Ready(inode) => {
+                if let Some((_, process)) = self.tasks.get_mut(stamp.tid) {
+                    sockets::name(&stamp, inode, process, &mut *self.inspector, &mut self.output);
+                    self.output.emit(&stamp, EventKind::Ready(inode));
+                }
+            }
+            Body::Socket(socket) => self.output.emit_for_process(&stamp, EventKind::Socket(socket)),
             Body::Probed(probed) => self.switches().probed(&stamp, &probed),
             Body::Lock { since, reading } => self.switches().holders().read(&stamp, since, reading),
             body => self.join_task_record(&stamp, body),
@@ -235,7 +244,8 @@ impl Joiner {
             }
             body => {
                 if let Some(process) = self.tasks.processes.get_mut(&stamp.pid) {
-                    lookups::take_answer(stamp, body, process, &mut self.output);
+                    let inspector = &mut *self.inspector;
+                    lookups::take_answer(stamp, body, process, inspector, &mut self.output);
                 }
             }
         }

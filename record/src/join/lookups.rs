@@ -5,9 +5,11 @@ use rustc_hash::FxHashMap;
 
 use super::lock_waits::LockWaits;
 use super::output::Output;
+use super::sockets;
 use super::tasks::{Process, Tasks};
 use crate::probe::{Inspector, Request};
 use crate::raw::{Body, Stamp};
+use crate::socket::socket_inode;
 
 const PROCESS_ROUND: Nanos = Nanos::from_millis(9);
 /// A server sets its title soon after the fork, so a young process is asked more often.
@@ -75,6 +77,9 @@ impl Schedule {
         self.next_process_round = now + PROCESS_ROUND;
         for (&pid, process) in &mut tasks.processes {
             process.descriptors.tick(pid, now, inspector, output);
+            if process.freezer.is_due(now) {
+                inspector.request(pid, pid.leader(), Request::Freezer);
+            }
             let (due, pause) = process.title_schedule;
             if let Some(tid) = process.active_thread.take_if(|_| due <= now) {
                 let pause =
@@ -104,7 +109,7 @@ impl Schedule {
     }
 }
 
-pub fn take_answer(stamp: &Stamp, answer: Body, process: &mut Process, output: &mut Output) {
+pub fn take_answer(stamp: &Stamp, answer: Body, process: &mut Process, inspector: &mut dyn Inspector, output: &mut Output) {
     match answer {
         Body::Title(title) if title != process.title => {
             process.title = title.clone();
@@ -115,7 +120,13 @@ pub fn take_answer(stamp: &Stamp, answer: Body, process: &mut Process, output: &
             output.emit_for_process(stamp, EventKind::Cgroup(cgroup));
         }
         Body::Descriptor(reading, inode) => {
+            if let Some(inode) = socket_inode(reading.target.as_bytes()) {
+                sockets::name(stamp, inode, process, inspector, output);
+            }
             process.descriptors.read(stamp, *reading, inode, output)
+        }
+        Body::Frozen(is_frozen) if process.freezer.learn(is_frozen) => {
+            inspector.request(stamp.pid, stamp.tid, Request::Threads);
         }
         Body::InnerTids(tids) => process.locks.learn_tids(&tids),
         _ => {}

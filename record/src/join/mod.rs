@@ -2,6 +2,7 @@
 
 mod counts;
 mod descriptors;
+mod freezer;
 mod holders;
 mod joiner;
 mod lifecycle;
@@ -12,6 +13,7 @@ mod output;
 mod outsiders;
 mod scope;
 mod sites;
+mod sockets;
 mod stacks;
 mod switches;
 mod tasks;

@@ -9,6 +9,7 @@ use super::holders::Holders;
 use super::lookups::Schedule;
 use super::output::Output;
 use super::outsiders::Outsiders;
+use super::sockets;
 use super::stacks::StackBuilder;
 use super::tasks::{Tasks, Thread};
 use super::throttling::Throttling;
@@ -18,7 +19,7 @@ use crate::calls::Role;
 use crate::intern::Interned;
 use crate::probe::Inspector;
 use crate::raw::{
-    Departure, GlobalTid, Operand, Predecessor, Probed, RawWaker, ShortComm, StackSnapshot, Stamp,
+    Departure, FileId, GlobalTid, Operand, Predecessor, Probed, RawWaker, ShortComm, StackSnapshot, Stamp,
     SwitchSample,
 };
 
@@ -87,6 +88,7 @@ impl Switches<'_> {
         {
             (thread.last_switch, thread.open_site) = (Some(stamp.time), None);
             process.active_thread = Some(stamp.tid);
+            process.freezer.last_run = stamp.time;
             let turn = &mut thread.turn;
             let since = self.throttling.waiting_since(turn);
             (turn.activity, turn.cpu) = (Activity::Running, stamp.cpu);
@@ -160,6 +162,9 @@ impl Switches<'_> {
                 _ => None,
             };
             process.descriptors.waited(stamp, number, file, self.output);
+            if let Some(FileId::Socket(inode)) = file {
+                sockets::name(stamp, inode, process, self.inspector, self.output);
+            }
         }
         if let Some(Object::Futex(address)) = sample.and_then(|sample| sample.object)
             && let Some(process) = self.tasks.processes.get_mut(&stamp.pid)

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 
 use offtrace_format::{EventKind, Nanos, Pid, Text, Tid};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::descriptors::Descriptors;
+use super::freezer::FreezerWatch;
 use super::locks::Locks;
 use super::output::Output;
 use super::sites::Sites;
@@ -59,6 +60,9 @@ pub struct Process {
     pub active_thread: Option<Tid>,
     pub descriptors: Descriptors,
     pub locks: Locks,
+    /// The inodes of the sockets that this segment has named.
+    pub sockets: FxHashSet<u64>,
+    pub freezer: FreezerWatch,
     thread_count: usize,
 }
 

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use offtrace_format::{Nanos, Pid, Tid};
+use offtrace_format::{Nanos, Pid, Socket, Tid};
 
 use super::prober::{Prober, Request};
 use super::quotas::throttled_time;
+use super::sockets::SocketProber;
 use crate::code::JitMap;
 use crate::host::clock;
 use crate::host::proc::{self, Identity};
@@ -28,6 +29,11 @@ pub trait Inspector {
 
     fn has_open_requests(&self) -> bool {
         false
+    }
+
+    /// Returns what is known of a socket at once. The rest arrives later, as a record.
+    fn look_up_socket(&mut self, _pid: Pid, _tid: Tid, _inode: u64) -> Option<Socket> {
+        None
     }
 
     /// For a thread whose creation was not seen.
@@ -59,12 +65,13 @@ pub trait Inspector {
 /// Asks `/proc`, through other threads. What cannot come later is awaited for a second at most.
 pub struct ProcInspector {
     prober: Prober,
+    sockets: SocketProber,
     reader: TimedReader,
 }
 
 impl ProcInspector {
-    pub fn new(prober: Prober) -> Self {
-        Self { prober, reader: TimedReader::default() }
+    pub fn new(prober: Prober, sockets: SocketProber) -> Self {
+        Self { prober, sockets, reader: TimedReader::default() }
     }
 }
 
@@ -82,7 +89,11 @@ impl Inspector for ProcInspector {
     }
 
     fn has_open_requests(&self) -> bool {
-        self.prober.has_open_requests()
+        self.prober.has_open_requests() || self.sockets.has_open_requests()
+    }
+
+    fn look_up_socket(&mut self, pid: Pid, tid: Tid, inode: u64) -> Option<Socket> {
+        self.sockets.look_up(pid, tid, inode)
     }
 
     fn identify(&mut self, tid: Tid) -> Option<Identity> {

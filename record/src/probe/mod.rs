@@ -2,14 +2,18 @@
 //!
 //! They never stop or signal a target, which would make the target's system calls return early.
 
+mod cgroup_mount;
 mod file_locks;
+mod freezer;
 mod holders;
 mod inspector;
 mod lock_word;
 mod prober;
 mod quotas;
+mod sockets;
 mod system_call;
 mod thread_state;
 
 pub use inspector::{Inspector, ProcInspector};
 pub use prober::{Prober, Request};
+pub use sockets::SocketProber;

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use offtrace_format::{Descriptor, Pid, Text, Tid};
 
+use super::freezer::Freezer;
 use super::holders::HolderReader;
 use super::quotas::QuotaReader;
 use super::system_call;
@@ -37,6 +38,10 @@ pub enum Request {
     Thread,
     /// That holder alone.
     Holder,
+    /// The state and stack of each of the process's threads.
+    Threads,
+    /// Whether the version 1 freezer holds the process.
+    Freezer,
     /// What the process itself calls its threads.
     InnerTids,
     /// The process's command line.
@@ -63,6 +68,7 @@ pub struct Prober {
     queued: Arc<AtomicUsize>,
     reads_titles: bool,
     reads_members: bool,
+    has_freezer: bool,
 }
 
 impl Prober {
@@ -94,7 +100,10 @@ impl Prober {
         let (requests, received) = channel();
         let queued = Arc::new(AtomicUsize::new(0));
         let (reads_titles, reads_members) = (options.command_lines, cgroup.is_some());
+        let freezer = Freezer::find();
+        let has_freezer = freezer.is_some();
         let worker = Worker {
+            freezer,
             threads: ThreadReader::new(options.unwind != Unwind::None),
             holders: HolderReader::default(),
             quotas: None,
@@ -107,7 +116,7 @@ impl Prober {
             prepare();
             worker.run(&received, &batches);
         })?;
-        Ok(Self { requests, unsent: Vec::new(), queued, reads_titles, reads_members })
+        Ok(Self { requests, unsent: Vec::new(), queued, reads_titles, reads_members, has_freezer })
     }
 
     pub fn has_open_requests(&self) -> bool {
@@ -120,6 +129,7 @@ impl Prober {
             _ if self.queued.load(Ordering::Relaxed) >= BUSY_QUEUE => false,
             Request::Title => self.reads_titles,
             Request::Members => self.reads_members,
+            Request::Freezer => self.has_freezer,
             _ => true,
         };
         if is_wanted {
@@ -137,6 +147,7 @@ impl Prober {
 }
 
 struct Worker {
+    freezer: Option<Freezer>,
     threads: ThreadReader,
     holders: HolderReader,
     quotas: Option<QuotaReader>,
@@ -149,11 +160,12 @@ struct Worker {
 impl Worker {
     fn run(mut self, requests: &Receiver<Vec<Question>>, batches: &Sender<Batch>) {
         for round in requests {
+            let round = self.spell_out(round);
             // Readings that cannot hang are answered together.
             let is_quick = |&(.., request): &Question| {
                 matches!(
                     request,
-                    Request::Descriptor(_) | Request::File(_) | Request::Cgroup | Request::Quotas
+                    Request::Descriptor(_) | Request::File(_) | Request::Cgroup | Request::Quotas | Request::Freezer
                 )
             };
             let groups = round.chunk_by(|one, next| is_quick(one) && is_quick(next));
@@ -174,6 +186,18 @@ impl Worker {
                 self.queued.fetch_sub(questions.len(), Ordering::Relaxed);
             }
         }
+    }
+
+    /// Turns a question about all of a process's threads into one for each.
+    fn spell_out(&self, mut round: Vec<Question>) -> Vec<Question> {
+        let is_about_all = |&&(.., request): &&Question| request == Request::Threads;
+        let each = |&(pid, ..): &Question| {
+            proc::threads(pid).into_iter().map(move |tid| (pid, tid, Request::Thread))
+        };
+        let questions: Vec<_> = round.iter().filter(is_about_all).flat_map(each).collect();
+        self.queued.fetch_add(questions.len(), Ordering::Relaxed);
+        round.extend(questions);
+        round
     }
 
     fn answer(&mut self, (pid, tid, request): Question, batch: &mut Batch) {
@@ -198,6 +222,8 @@ impl Worker {
                 let read = |call| self.holders.read((pid, tid), (since, &call), &mut self.reader);
                 call.map(read).and_then(|read| read.map_err(timed_out).ok())
             }
+            Request::Threads => None,
+            Request::Freezer => self.freezer.as_ref().and_then(|of| of.holds(tid)).map(Body::Frozen),
             Request::InnerTids => self.holders.inner_tids(pid),
             Request::Title => self
                 .reader

@@ -4,27 +4,20 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use offtrace_format::{Nanos, Text, Tid};
 use rustc_hash::FxHashMap;
 
+use super::cgroup_mount::CgroupMount;
 use crate::host::{clock, path_text, proc};
 use crate::raw::{Body, Quota};
 
 /// A cgroup is read once for all its threads, and trusted this long.
 const LIFE: Nanos = Nanos::from_millis(250);
 
-/// Where the hierarchy with the `cpu` controller is mounted.
-#[derive(Debug, PartialEq, Eq)]
-struct Mount {
-    /// The cgroup that the folder shows. In a container, its ancestors are out of sight.
-    root: PathBuf,
-    folder: PathBuf,
-}
-
 pub struct QuotaReader {
-    mount: Option<Mount>,
+    mount: Option<CgroupMount>,
     /// By the thread's own cgroup.
     known: FxHashMap<Text, Vec<Quota>>,
     known_until: Nanos,
@@ -32,8 +25,7 @@ pub struct QuotaReader {
 
 impl QuotaReader {
     pub fn new() -> Self {
-        let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
-        let mount = cpu_mount(&String::from_utf8_lossy(&table));
+let mount = CgroupMount::find("cpu");
         Self { mount, known: FxHashMap::default(), known_until: Nanos::ZERO }
     }
 
@@ -45,19 +37,15 @@ impl QuotaReader {
         let quotas =
             self.known.entry(proc::cgroup_for(tid, b"cpu")?).or_insert_with_key(|cgroup| {
                 let ancestors = Path::new(OsStr::from_bytes(cgroup.as_bytes())).ancestors();
-                ancestors.filter_map(|cgroup| mount.quota(cgroup)).collect()
+                ancestors.filter_map(|cgroup| quota_of(mount, cgroup)).collect()
             });
         let with_time = |quota: &Quota| Some((quota.clone(), throttled_time(&quota.folder)?));
         Some(Body::Quotas(quotas.iter().filter_map(with_time).collect()))
     }
 }
 
-impl Mount {
-    fn quota(&self, cgroup: &Path) -> Option<Quota> {
-        // A cgroup outside the recorder's cgroup namespace has `..` in its path.
-        let is_below =
-            |path: &&Path| path.components().all(|step| matches!(step, Component::Normal(_)));
-        let folder = self.folder.join(cgroup.strip_prefix(&self.root).ok().filter(is_below)?);
+fn quota_of(mount: &CgroupMount, cgroup: &Path) -> Option<Quota> {
+let folder = mount.folder_of(cgroup)?;
         let read = |name| fs::read_to_string(folder.join(name)).ok();
         // No limit is `max` or -1.
         let micros = |text: &str| Some(Nanos(text.trim().parse::<u64>().ok()?.checked_mul(1000)?));
@@ -69,7 +57,6 @@ impl Mount {
         };
         let cgroup_id = fs::metadata(&folder).ok()?.ino();
         Some(Quota { cgroup_id, cgroup: path_text(cgroup), folder: folder.into(), quota, period })
-    }
 }
 
 /// Summed over the CPUs. The kernel adds a stretch when it ends.
@@ -83,22 +70,6 @@ pub fn throttled_time(folder: &Path) -> Option<Nanos> {
     })
 }
 
-/// Version 1 has the controller if it is mounted at all. Of several mounts, one shows the most.
-fn cpu_mount(table: &str) -> Option<Mount> {
-    let ranked = table.lines().filter_map(|line| {
-        let (place, system) = line.split_once(" - ")?;
-        let (mut place, mut system) = (place.split(' ').skip(3), system.split(' '));
-        let rank = match (system.next()?, system.nth(1)?) {
-            ("cgroup", options) if options.split(',').any(|name| name == "cpu") => 1,
-            ("cgroup2", _) => 2,
-            _ => return None,
-        };
-        Some((rank, place.next()?, place.next()?))
-    });
-    let (_, root, folder) = ranked.min_by_key(|(rank, root, _)| (*rank, root.len()))?;
-    Some(Mount { root: root.into(), folder: folder.into() })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -110,10 +81,10 @@ mod tests {
             "1 0 0:1 / /cpuset rw - cgroup cgroup rw,cpuset\n2 0 0:2 /pod {} rw shared:1 - cgroup2 none rw\n",
             folder.path().display()
         );
-        let mount = cpu_mount(&table).unwrap();
+        let mount = CgroupMount::in_table(&table, "cpu").unwrap();
         let quota = |cgroup, limit| {
             fs::write(folder.path().join("cpu.max"), limit).unwrap();
-            mount.quota(Path::new(cgroup)).map(|found| (found.quota.0, found.period.0))
+            quota_of(&mount, Path::new(cgroup)).map(|found| (found.quota.0, found.period.0))
         };
         assert_eq!(quota("/pod", "20 100\n"), Some((20_000, 100_000)));
         assert_eq!(

@@ -18,7 +18,7 @@ use crate::intern::Interner;
 use crate::join::{Admit, Joiner, Scope};
 use crate::output::{Destination, Segments, Store};
 use crate::pipeline::{Pipeline, Prelude};
-use crate::probe::{Prober, ProcInspector};
+use crate::probe::{Prober, ProcInspector, SocketProber};
 use crate::unwind::Unwinder;
 use crate::verdicts::Verdicts;
 use crate::{ByteSize, Capture, Control, Error, Notice, Options, Target, Totals};
@@ -76,6 +76,9 @@ pub fn record(options: &Options, control: &Control) -> Result<Outcome, Error> {
     let mut tracer = Tracer::open(options, selection.as_ref(), outlets, &mut notices)?;
     let (store, staged) = Store::open(options)?;
     let interner = interner(options, &mut notices);
+    let noted = tracer.take_sockets();
+    let noted = Box::new(move |inode| noted.as_ref()?.get(inode));
+    let sockets = SocketProber::spawn(noted, backlog.clone(), sender.clone()).map_err(no_thread)?;
     let prober =
         Prober::spawn(options, cgroup.clone(), backlog.clone(), sender).map_err(no_thread)?;
     let launcher = Launcher::prepare(options, account, descriptor_limit, tracer.window().clone())
@@ -83,7 +86,7 @@ pub fn record(options: &Options, control: &Control) -> Result<Outcome, Error> {
     tracer.attach(selection.as_ref(), launcher.as_ref().map(|of| of.tid), &mut notices)?;
 
     let scope = scope(options, &tracer.coverage, verdicts);
-    let mut joiner = Joiner::new(scope, interner, Box::new(ProcInspector::new(prober)));
+    let mut joiner = Joiner::new(scope, interner, Box::new(ProcInspector::new(prober, sockets)));
     joiner.count(tracer.coverage.counters.clone());
     let existing = selection.as_ref().map(Selection::recorded_tasks).unwrap_or_default();
     let _jit_maps = options.jit.then(|| jit::DotnetMaps::enable(&existing, &mut notices));

@@ -34,6 +34,8 @@ pub mod operand {
     pub const FILE: u8 = 2;
     pub const PIPE: u8 = 3;
     pub const SOCKET: u8 = 4;
+    pub const POLL: u8 = 5;
+    pub const EPOLL: u8 = 6;
 }
 
 #[derive(Clone, Copy)]
@@ -84,7 +86,7 @@ pub struct CpuState {
 #[repr(C)]
 pub struct Event {
     pub time: u64,
-    /// Or what `layout.h` calls `since`.
+    /// Or what `layout.h` calls `since` and `ready`.
     pub site: u64,
     pub detail: [u64; 2],
     pub pid: u32,
@@ -112,7 +114,26 @@ pub struct Site {
     pub is_mixed: u32,
 }
 
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct End {
+    pub name: [u8; 108],
+    pub number: u16,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Ends {
+    pub family: u16,
+    pub protocol: u16,
+    pub backlog: u32,
+    pub local: End,
+    pub remote: End,
+}
+
 // SAFETY: it holds only integers, with no padding between them.
 unsafe impl aya::Pod for Settings {}
 // SAFETY: the same.
 unsafe impl aya::Pod for Site {}
+// SAFETY: the same.
+unsafe impl aya::Pod for Ends {}

@@ -7,6 +7,7 @@ mod layout;
 mod memory;
 mod rings;
 mod settings;
+mod sockets;
 
 use std::fs::File;
 use std::io;
@@ -28,6 +29,7 @@ pub use error::LoadError;
 use layout::{Event, Settings, Shared, Site, scope};
 use memory::{Element, MappedArray};
 pub use rings::EventRings;
+pub use sockets::NotedSockets;
 
 const OBJECT: &[u8] = aya::include_bytes_aligned!("programs/scheduler.o");
 const CALIBRATION_TRIES: usize = 20;
@@ -144,6 +146,10 @@ impl Programs {
         let shift = shift.ok_or(LoadError::UnknownInterrupts)?;
         shared.hardirq_mask.store(COUNT_BITS >> shift << shift, Ordering::SeqCst);
         Ok(())
+    }
+
+    pub fn take_sockets(&mut self) -> Option<NotedSockets> {
+        take_table(&mut self.object, "sockets").ok().map(NotedSockets)
     }
 
     /// Makes the programs take `cpu`'s stacks through this `BPF_OUTPUT` event.

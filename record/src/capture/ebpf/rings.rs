@@ -105,6 +105,9 @@ fn decode(event: &Event, cpu: Cpu, mut push: impl FnMut(Stamp, Body)) {
             if has(flag::LEAVES) {
                 let (preempted, departure) = (has(flag::PREEMPTED), Some(departure(event)));
                 push(stamp, Body::SwitchOut { preempted, departure });
+                if event.operand == operand::POLL {
+                    push(stamp, Body::Ready(event.detail[1]));
+                }
             }
             if has(flag::ENTERS) {
                 let is_known = !has(flag::LEAVES) && event.site != 0;
@@ -125,6 +128,9 @@ fn decode(event: &Event, cpu: Cpu, mut push: impl FnMut(Stamp, Body)) {
             };
             let (wakee, waker) = (GlobalTid(event.tid), RawWaker::Known(waker));
             push(other, Body::Waking { wakee, waker, name: Some(other_name(event)), stack: None });
+            if event.site != 0 {
+                push(stamp, Body::Ready(event.site));
+            }
         }
         kind::THROTTLED => {
             let body = Body::Throttled { cgroup_id: event.detail[0], since: Nanos(event.site) };

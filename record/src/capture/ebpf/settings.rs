@@ -70,8 +70,12 @@ fn preempt_count_offset(types: &KernelTypes) -> Option<i64> {
 fn operands() -> [u8; MAX_CALLS] {
     let mut operands = [0; MAX_CALLS];
     operands[libc::SYS_futex as usize] = operand::FUTEX;
-    for &(_, number) in DESCRIPTOR_CALLS {
-        operands[number as usize] = operand::FILE;
+    operands[libc::SYS_ppoll as usize] = operand::POLL;
+    #[cfg(target_arch = "x86_64")]
+    (operands[libc::SYS_poll as usize] = operand::POLL);
+    for &(name, number) in DESCRIPTOR_CALLS {
+        operands[number as usize] =
+            if name.starts_with("epoll_") { operand::EPOLL } else { operand::FILE };
     }
     operands
 }

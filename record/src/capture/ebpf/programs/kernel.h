@@ -12,6 +12,7 @@ typedef long long __s64, s64;
 
 #define BPF_MAP_TYPE_ARRAY 2
 #define BPF_MAP_TYPE_PERF_EVENT_ARRAY 4
+#define BPF_MAP_TYPE_PERCPU_ARRAY 6
 #define BPF_MAP_TYPE_LRU_HASH 9
 #define BPF_NOEXIST 1
 #define BPF_F_MMAPABLE (1 << 10)
@@ -27,6 +28,9 @@ typedef long long __s64, s64;
 #define S_IFMT 0170000
 #define S_IFSOCK 0140000
 #define S_IFIFO 0010000
+#define AF_UNIX 1
+#define AF_INET 2
+#define AF_INET6 10
 #define ENOSYS 38
 #define ARM64_PSR_MODE32 0x10
 
@@ -92,6 +96,7 @@ struct path {
 };
 
 struct file {
+    void *private_data;
     struct inode *f_inode;
     struct path f_path;
 };
@@ -107,6 +112,52 @@ struct files_struct {
 
 struct list_head {
     struct list_head *next, *prev;
+};
+
+struct eventpoll {
+    struct list_head rdllist;
+};
+
+// The key has had two types, and both begin with the file.
+struct epitem {
+    struct list_head rdllink;
+    struct {
+        struct file *file;
+    } ffd;
+};
+
+struct in6_addr {
+    u8 bytes[16];
+};
+
+struct sock_common {
+    u32 skc_daddr, skc_rcv_saddr;
+    u16 skc_dport, skc_num, skc_family;
+    struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr;
+};
+
+struct sock {
+    struct sock_common __sk_common;
+    u16 sk_protocol;
+    u32 sk_max_ack_backlog;
+};
+
+struct socket {
+    struct sock *sk;
+};
+
+struct sockaddr_un {
+    char sun_path[108];
+};
+
+struct unix_address {
+    int len;
+    struct sockaddr_un name[0];
+};
+
+struct unix_sock {
+    struct unix_address *addr;
+    struct sock *peer;
 };
 
 struct hrtimer {

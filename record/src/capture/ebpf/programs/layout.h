@@ -85,7 +85,17 @@ enum event_flag {
     FLAG_INNER_OWNER = 64,
 };
 
-enum operand { OPERAND_NONE, OPERAND_FUTEX, OPERAND_FILE, OPERAND_PIPE, OPERAND_SOCKET };
+enum operand {
+    OPERAND_NONE,
+    OPERAND_FUTEX,
+    OPERAND_FILE,
+    OPERAND_PIPE,
+    OPERAND_SOCKET,
+    // For a call, any `poll`. For an event, one on a single socket.
+    OPERAND_POLL,
+    // For a call alone. Its events have `OPERAND_FILE`.
+    OPERAND_EPOLL,
+};
 
 // The thread is the one that leaves its CPU or is woken. The other enters the CPU, or wakes it.
 // A throttled queue and a migration have a CPU as `other_tid`, and the queue its cgroup as
@@ -97,6 +107,8 @@ struct event {
         // For a thread that leaves and is no target, when it got the CPU; `detail` is then its
         // name. For a queue, when it was throttled. 0 if that is not known.
         u64 since;
+        // For a wake-up out of `epoll`, the inode of the socket that is ready, or 0.
+        u64 ready;
     };
     // For a blocked thread, the call's first argument, and the inode or the lock's owner behind it.
     // Else the other's name.
@@ -118,6 +130,19 @@ struct sample {
     u32 period;
     // 0 for a switch.
     u32 wakee;
+};
+
+// One end of a socket: an address and a port, or a path and its length.
+struct end {
+    u8 name[108];
+    u16 number;
+};
+
+struct ends {
+    u16 family, protocol;
+    // An accepted socket inherits that of its listener, and no other has one.
+    u32 backlog;
+    struct end local, remote;
 };
 
 // Set in the key of a site that stands for wherever a thread was interrupted.

@@ -25,6 +25,13 @@ SHARED_ARRAY(shared, struct shared, 1);
 SHARED_ARRAY(cpus, struct cpu, 1);
 // Each CPU's ring, one after the other. A slot costs no helper call and no lock.
 SHARED_ARRAY(events, struct event, 1);
+// Each CPU's room for a value that would not fit on a program's stack.
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(key_size, sizeof(u32));
+    __uint(value_size, sizeof(struct ends));
+    __uint(max_entries, 1);
+} scratch SEC(".maps");
 // A bit for each process or thread that is a target.
 SHARED_ARRAY(marks, u64, MAX_TIDS / 64);
 
@@ -34,6 +41,14 @@ struct {
     __uint(value_size, sizeof(struct site));
     __uint(max_entries, 1 << 16);
 } sites SEC(".maps");
+
+// By inode. A socket may be closed long before the recorder could look it up elsewhere.
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(key_size, sizeof(u64));
+    __uint(value_size, sizeof(struct ends));
+    __uint(max_entries, 1 << 13);
+} sockets SEC(".maps");
 
 // Each CPU's perf event that samples the call chain, the registers and the user stack.
 struct {

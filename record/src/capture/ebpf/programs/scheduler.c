@@ -126,6 +126,10 @@ int sched_waking(u64 *context) {
         event->other_tid = waker.tid ? waker.tid : cpu->running_tid;
         name_other(event, current);
     }
+    if (!(event->flags & FLAG_TIMEOUT) && !(task->flags & (PF_KTHREAD | PF_IO_WORKER))) {
+        struct registers regs = user_registers(task);
+        if (operand_of(&regs) == OPERAND_EPOLL) event->ready = ready_socket(task, regs.argument);
+    }
     if (settings.has_waker_stacks && may_sample(&cpu->waker_budget, event->time))
         take_stack(context, event, 1);
     commit(cpu);

@@ -3,6 +3,7 @@
 
 #include "maps.h"
 #include "owners.h"
+#include "sockets.h"
 
 #define MS 1000000ULL
 // A burst of this much of a second's allowance is not limited.
@@ -22,7 +23,7 @@
 #define HASHED_KERNEL_FRAMES 20
 
 struct registers {
-    u64 ip, sp, argument;
+    u64 ip, sp, argument, second_argument;
     // Negative outside a system call.
     s32 call;
     // The thread is inside a 64-bit call, and not on its way out.
@@ -33,12 +34,12 @@ INLINE struct registers user_registers(struct task_struct *task) {
     void *saved = (void *)bpf_task_pt_regs(task);
     if (settings.is_arm64) {
         struct pt_regs___arm64 *regs = saved;
-        return (struct registers){regs->pc, regs->sp, regs->orig_x0, regs->syscallno,
+        return (struct registers){regs->pc, regs->sp, regs->orig_x0, regs->regs[1], regs->syscallno,
                                   !(regs->pstate & ARM64_PSR_MODE32)};
     }
     // 32-bit programs number their calls differently, and their stacks lie below 4 GiB.
     struct pt_regs___x86 *regs = saved;
-    return (struct registers){regs->ip, regs->sp, regs->di, regs->orig_ax,
+    return (struct registers){regs->ip, regs->sp, regs->di, regs->si, regs->orig_ax,
                               (long)regs->ax == -ENOSYS && regs->sp >> 32};
 }
 
@@ -49,15 +50,14 @@ INLINE u64 mix(u64 hash, u64 value) {
 
 // Returns the type of the file, since a call takes another path through the kernel for each.
 INLINE u32 describe_file(struct task_struct *task, u32 number, struct event *event) {
-    struct fdtable *table = task->files->fdt;
-    if (number >= table->max_fds) return 0;
-    struct file *file = (struct file *)read_word((u64)(BPF_CORE_READ(table, fd) + number));
+    struct file *file = open_file(task, number);
     if (!file) return 0;
     struct inode *inode = BPF_CORE_READ(file, f_inode);
     u32 type = BPF_CORE_READ(inode, i_mode) & S_IFMT;
     event->detail[1] = BPF_CORE_READ(inode, i_ino);
     if (type == S_IFSOCK) {
         event->operand = OPERAND_SOCKET;
+        note_ends(file, event->detail[1]);
         return type;
     }
     u64 name = BPF_CORE_READ(file, f_path.dentry, d_name.hash_len);
@@ -69,13 +69,22 @@ INLINE u32 describe_file(struct task_struct *task, u32 number, struct event *eve
     return type;
 }
 
-// The argument of a call that is not listed could be the target's data, and stays in the kernel.
-INLINE u32 describe_object(struct task_struct *task, struct registers *regs, struct event *event) {
+INLINE enum operand operand_of(struct registers *regs) {
     u64 call = (u32)regs->call;
     barrier_var(call);
-    if (!regs->has_argument || call >= MAX_CALLS) return 0;
-    event->operand = settings.operands[call];
-    if (event->operand == OPERAND_NONE) return 0;
+    return regs->has_argument && call < MAX_CALLS ? settings.operands[call] : OPERAND_NONE;
+}
+
+// The argument of a call that is not listed could be the target's data, and stays in the kernel.
+INLINE u32 describe_object(struct task_struct *task, struct registers *regs, struct event *event) {
+    enum operand operand = operand_of(regs);
+    if (operand == OPERAND_POLL) {
+        event->detail[1] = polled_socket(task, regs->argument, regs->second_argument);
+        event->operand = event->detail[1] ? OPERAND_POLL : OPERAND_NONE;
+        return 0;
+    }
+    if (operand == OPERAND_NONE) return 0;
+    event->operand = operand == OPERAND_EPOLL ? OPERAND_FILE : operand;
     event->detail[0] = regs->argument;
     if (event->operand == OPERAND_FUTEX) event->detail[1] = lock_owner(task, regs->argument);
     return event->operand == OPERAND_FILE ? describe_file(task, regs->argument, event) : 0;
