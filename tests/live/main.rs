@@ -30,6 +30,7 @@ mod import;
 mod jit;
 mod long_runs;
 mod paths;
+mod peers;
 mod privilege;
 mod reasons;
 mod running;

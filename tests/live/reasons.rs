@@ -72,3 +72,35 @@ fn a_thread_that_waits_for_a_collection_says_so() {
         assert_eq!(main_reason(&lab, comm), "idle", "{comm}");
     }
 }
+
+for_each_capture!(a_frozen_program_is_stopped_under_either_freezer);
+fn a_frozen_program_is_stopped_under_either_freezer(capture: &str) {
+    let lab = live_lab!();
+    let freezers = [
+        ("-t cgroup -O freezer", "freezer.state", ["FROZEN", "THAWED"]),
+        ("-t cgroup2", "cgroup.freeze", ["1", "0"]),
+    ];
+    let mut tried = 0;
+    for (mount, file, [freeze, thaw]) in freezers {
+        let root = lab.run(&format!("findmnt -nf -o TARGET {mount}")).stdout;
+        if root.is_empty() {
+            continue;
+        }
+        lab.shell(&format!(
+            "group={}/offtrace-frozen-$$; mkdir $group
+            /usr/bin/python3 -c 'import time\nwhile True: time.sleep(0.01)' & napper=$!
+            trap 'echo {thaw} >$group/{file}; kill $napper; wait; rmdir $group' EXIT
+            echo $napper >$group/cgroup.procs
+            record {capture} -p $napper -- sh -c \\
+                \"sleep 0.3; echo {freeze} >$group/{file}; sleep 1; echo {thaw} >$group/{file}; sleep 0.3\"",
+            root.trim()
+        ))
+        .ok();
+        let reasons = lab.json("top --by reason");
+        let time = |reason| number(row(&reasons, "reason", reason), "total_ns");
+        assert!((900 * MS..1300 * MS).contains(&time("stopped")), "{file}: {reasons:#}");
+        assert!(time("sleep") >= 300 * MS, "{file}: {reasons:#}");
+        tried += 1;
+    }
+    assert!(tried > 0);
+}

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from typing import Any
 
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
@@ -11,7 +12,9 @@ known_size = trace.ByteSize()
 trace.DiscardUnknownFields()
 assert trace.ByteSize() == known_size, "a field is not one of Perfetto's"
 
-tracks, texts, events = {}, {}, []
+tracks: dict[int, dict[str, Any]] = {}
+texts: dict[int, str] = {}
+events: list[tuple[int, TrackEvent]] = []
 for packet in trace.packet:
     texts.update((text.iid, text.str.decode()) for text in packet.interned_data.debug_annotation_string_values)
     if packet.track_descriptor.HasField("thread"):
@@ -20,7 +23,10 @@ for packet in trace.packet:
     if packet.HasField("track_event"):
         events.append((packet.timestamp, packet.track_event))
 
-open_slices, open_flows, stacks, arrows = {}, set(), set(), 0
+open_slices: dict[int, tuple[int, str]] = {}
+open_flows: set[int] = set()
+stacks: set[str] = set()
+arrows = 0
 for time, event in sorted(events, key=lambda timed: timed[0]):
     track = tracks[event.track_uuid]
     open_flows.update(event.flow_ids)
@@ -37,4 +43,5 @@ for time, event in sorted(events, key=lambda timed: timed[0]):
         track["total"] += time - start
 assert not open_slices and not open_flows
 
-print(json.dumps({"threads": {track["tid"]: track for track in tracks.values()}, "arrows": arrows, "stacks": sorted(stacks)}))
+threads = {track["tid"]: track for track in tracks.values()}
+print(json.dumps({"threads": threads, "arrows": arrows, "stacks": sorted(stacks)}))

@@ -10,9 +10,9 @@ fn use_report(lab: &Lab, search: &str) -> Value {
     let page = String::from_utf8(lab.read("report.html")).unwrap();
     assert!(page.len() < 10_000_000 && !page.contains("http://") && !page.contains("https://"));
     let watcher =
-        "<script>const errors = []; onerror = (message) => errors.push(message);</script>";
+        "<script>var errors = []; onerror = (message) => errors.push(message);</script>";
     let user =
-        format!("<script>const term = {search:?};\n{}</script>", include_str!("use_report.js"));
+        format!("<script>var term = {search:?};\n{}</script>", include_str!("use_report.js"));
     lab.write("used.html", page.replacen("<nav>", &format!("{watcher}<nav>"), 1) + &user);
 
     let quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync";

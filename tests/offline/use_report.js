@@ -1,10 +1,14 @@
 // Uses the report as a reader would, and writes what it saw into the page.
 {
+  // The test defines these two before the report runs.
+  const { errors, term } = /** @type {any} */ (globalThis);
+  /** @type {(selector: string) => any[]} */
   const all = (selector) => [...document.querySelectorAll(selector)];
   const widest = () => Math.max(...all("#flame .match").map((box) => box.offsetWidth)) / byId("flame").clientWidth;
+  /** @type {Record<string, unknown>} */
   const seen = { errors, frames: all("#flame div").map((box) => box.textContent), elements: all("*").length };
 
-  byId("search").value = term;
+  all("#search")[0].value = term;
   byId("search").dispatchEvent(new Event("input"));
   [seen.matched, seen.width] = [byId("matched").textContent, widest()];
   all("#flame .match")[0].click();
@@ -14,7 +18,7 @@
   heading.click();
   seen.threads = all("[data-name=threads] tbody tr").map((row) => row.cells[heading.cellIndex].textContent);
 
-  const canvas = byId("timeline");
+  const [canvas] = all("#timeline");
   const pixels = canvas.getContext("2d").getImageData(canvas.width / 2, 20, canvas.width / 2, canvas.height - 20);
   seen.timelineColours = new Set(new Uint32Array(pixels.data.buffer)).size;
   seen.legend = byId("legend").textContent;

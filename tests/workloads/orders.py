@@ -3,11 +3,11 @@
 import time
 
 
-def wait_for_stock():
+def wait_for_stock() -> None:
     time.sleep(0.02)
 
 
-def place_order():
+def place_order() -> None:
     wait_for_stock()
 
 

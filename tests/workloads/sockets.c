@@ -1,6 +1,6 @@
 // A client asks a server in another process, and waits for each answer in one of several ways.
 //
-//   sockets tcp|tcp6|udp|unix read|epoll|poll|select ROUNDS PAUSE_MS
+//   sockets tcp|tcp6|udp|unix read|epoll|poll|one|select ROUNDS PAUSE_MS
 //   sockets timeouts            waits that only their timeouts end
 //   sockets bystander           a timer sends the packet, while another thread spins on the CPU
 #include "truth.h"
@@ -81,6 +81,7 @@ FRAME void ask(int server, const char *way, int rounds) {
         CHECK(write(server, &byte, 1) == 1);
         if (*way == 'e') CHECK(epoll_wait(epoll, &event, 1, 10000) == 1);
         if (*way == 'p') CHECK(poll(both, 2, 10000) == 1);
+        if (*way == 'o') CHECK(poll(both + 1, 1, 10000) == 1);
         if (*way == 's') CHECK(select(epoll, &set, 0, 0, 0) == 1);
         CHECK(read(server, &byte, 1) == 1);
     }

@@ -1,9 +1,13 @@
 """One thread for each way to wait in Python, named after it, beside one that keeps the GIL busy."""
-import queue, threading, time
+
+import queue
+import threading
+import time
+from collections.abc import Callable
 
 
-def start(work):
-    def run():
+def start(work: Callable[[], None]) -> None:
+    def run() -> None:
         with open("/proc/thread-self/comm", "w") as comm:
             comm.write(work.__name__)
         work()
@@ -11,21 +15,21 @@ def start(work):
     threading.Thread(target=run, daemon=True).start()
 
 
-def lock():
+def lock() -> None:
     with plain:
         pass
 
 
-def rlock():
+def rlock() -> None:
     with reentrant:
         pass
 
 
-def consumer():
+def consumer() -> None:
     queue.SimpleQueue().get()
 
 
-def napper():
+def napper() -> None:
     while True:
         time.sleep(0.001)
 

@@ -54,7 +54,7 @@ pub fn top(query: &Query, by: By, weight: Weight, limit: usize) -> Paged {
             if by == By::Waker {
                 require_wakeups(analysis)?;
             }
-            if by == By::Peer && !analysis.catalog.has_sockets() {
+            if by == By::Peer && analysis.catalog.sockets.is_empty() {
                 return Err(Error::NotRecorded(
                     "the trace names no socket's ends; `analyze top --by object` shows what was waited on",
                 ));

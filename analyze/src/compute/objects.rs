@@ -1,10 +1,11 @@
 //! The names of what threads wait on.
 
-use offtrace_format::{Pid, Socket};
+use offtrace_format::{Pid, Socket, Text};
 
-use crate::base::ids::{ProcessIx, SocketIx};
+use crate::base::ids::{ProcessIx, SocketIx, ThreadIx};
 use crate::ingest::slice::Object;
 use crate::model::catalog::Catalog;
+use crate::model::sockets::{ANY_PROCESS, is_client};
 use crate::stacks::symbolize::demangle::demangle;
 
 /// As the kernel knows it, followed by what people know it as.
@@ -25,26 +26,21 @@ pub fn is_shared(catalog: &Catalog, object: Object) -> bool {
         if !catalog.target(target).as_bytes().starts_with(b"anon_inode:"))
 }
 
-/// It has connected to a named end, and so waits for answers and not for requests.
-pub fn is_client(socket: &Socket) -> bool {
-    !socket.is_server && !socket.remote.as_bytes().is_empty()
-}
-
 /// The service at the other end, and its process. A server's clients are not told apart by port.
-pub fn peer_name(catalog: &Catalog, at: SocketIx) -> (String, Option<Pid>) {
-    let socket = catalog.socket(at);
-    let process = socket.peer.as_ref().map(|(_, comm)| comm.to_utf8());
-    let name = match (process, socket.remote.to_utf8()) {
-        (process, _) if socket.is_server => {
-            let clients = format!("clients of {}", socket.local.to_utf8());
-            return (process.map_or(clients.clone(), |name| format!("{clients} ({name})")), None);
-        }
-        (Some(process), remote) if remote.is_empty() => process,
-        (Some(process), remote) => format!("{remote} ({process})"),
-        (None, remote) if remote.is_empty() => "[unknown]".into(),
-        (None, remote) => remote,
+pub fn peer_name(catalog: &Catalog, thread: ThreadIx, at: SocketIx) -> (String, Option<Pid>) {
+    let socket = catalog.sockets.get(at);
+    let (own_pid, own_comm) = socket.peer.as_ref().map(|(pid, comm)| (*pid, comm)).unzip();
+    let (place, comm, pid) = if socket.is_server {
+        (format!("clients of {}", socket.local.to_utf8()), own_comm, None)
+    } else if is_client(socket) {
+        let server = catalog.sockets.server(catalog.process_of(thread).recording, &socket.remote);
+        let (comm, pid) = server.map_or((None, None), |of| (of.comm.as_ref(), of.pid));
+        (socket.remote.to_utf8(), comm, pid)
+    } else {
+        let name = own_comm.map_or("[unknown]".into(), Text::to_utf8);
+        (name, None, own_pid.filter(|&pid| pid != ANY_PROCESS))
     };
-    (name, socket.peer.as_ref().map(|&(pid, _)| pid))
+    (comm.map_or(place.clone(), |comm| format!("{place} ({})", comm.to_utf8())), pid)
 }
 
 fn raw_name(catalog: &Catalog, object: Object) -> String {
@@ -65,7 +61,7 @@ fn meaning(catalog: &Catalog, process: ProcessIx, object: Object) -> Option<Stri
         Object::Descriptor(_) => None,
         Object::Target(target) => {
             let socket = catalog.socket_of_target(catalog.processes[process].recording, target)?;
-            Some(socket_name(catalog.socket(socket)))
+            Some(socket_name(catalog.sockets.get(socket)))
         }
     }
 }
@@ -76,6 +72,9 @@ pub fn socket_name(socket: &Socket) -> String {
         words.extend([if socket.is_server { "<-" } else { "->" }.into(), socket.remote.to_utf8()]);
     }
     words.retain(|word| !word.is_empty());
-    let peer = socket.peer.as_ref().map(|(pid, comm)| format!(", {} pid {pid}", comm.to_utf8()));
+    let peer = socket.peer.as_ref().map(|(pid, comm)| match *pid {
+        ANY_PROCESS => format!(", {}", comm.to_utf8()),
+        _ => format!(", {} pid {pid}", comm.to_utf8()),
+    });
     words.join(" ") + &peer.unwrap_or_default()
 }

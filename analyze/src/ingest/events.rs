@@ -280,7 +280,10 @@ impl Dispatcher {
                 let asleep = probe.filter(|probe| probe.state != State::RUNNABLE);
                 let both = sampled.zip(asleep).map(|(sampled, probe)| sampled.or_probed(probe));
                 let detail = both.or(sampled).or(asleep);
-                let wait = OpenWait::after_switch(time, switch.preempted, detail);
+                let mut wait = OpenWait::after_switch(time, switch.preempted, detail);
+                if let Some(probe) = asleep {
+                    wait.freeze.observe(self.out.time.start, sampled, probe.state);
+                }
                 Phase::Waiting(OpenWait { wake, ..wait })
             }
             _ => Phase::Unknown,

@@ -137,11 +137,35 @@ pub struct OpenWait {
     /// A wake-up just before the switch-out. It may have cancelled an earlier sleep instead.
     pub early_wake: Option<Wake>,
     pub throttled: Nanos,
+    pub freeze: Freeze,
+}
+
+/// The version 1 freezer turns a sleep from `S` into `D` without waking the thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Freeze {
+    since: Option<Nanos>,
+    past: Nanos,
+}
+
+impl Freeze {
+    pub fn observe(&mut self, time: Nanos, switch: Option<Detail>, probed: State) {
+        if switch.is_some_and(|of| of.state == State::SLEEPING) && probed == State::UNINTERRUPTIBLE {
+            self.since.get_or_insert(time);
+        } else {
+            *self = Self { since: None, past: self.length_at(time) };
+        }
+    }
+
+    #[inline(always)]
+    fn length_at(&self, time: Nanos) -> Nanos {
+        self.past + self.since.map_or(Nanos::ZERO, |since| time - since)
+    }
 }
 
 impl OpenWait {
     pub fn new(began: Option<Nanos>, cause: Cause, detail: Option<Detail>) -> Self {
-        Self { began, cause, detail, wake: None, early_wake: None, throttled: Nanos::ZERO }
+        let (throttled, freeze) = Default::default();
+Self { began, cause, detail, wake: None, early_wake: None, throttled, freeze }
     }
 
     #[inline(always)]
@@ -234,6 +258,7 @@ impl Machine {
             (Step::Probed { detail, .. }, Phase::Waiting(wait)) => {
                 if wait.cause == Cause::Slept && detail.state != State::RUNNABLE {
                     wait.early_wake = None;
+                    wait.freeze.observe(time, wait.detail, detail.state);
                     wait.detail =
                         Some(wait.detail.map_or(detail, |sampled| sampled.or_probed(detail)));
                 }
@@ -295,7 +320,11 @@ impl Machine {
             Cause::Slept => wake.map_or(end, |wake| wake.time.clamp(start, end)),
             Cause::Preempted | Cause::Queued => start,
         };
+        let frozen = open.freeze.length_at(ready);
         let (state, actor) = match (open.cause, open.detail) {
+            (Cause::Slept, _) if frozen + frozen > ready - start => {
+                (State(b'T'), wake.map(|wake| wake.by))
+            }
             (Cause::Slept, detail) => {
                 (detail.map_or(State::UNKNOWN, |detail| detail.state), wake.map(|wake| wake.by))
             }

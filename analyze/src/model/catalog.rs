@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use offtrace_format::{Header, LockName, Nanos, Pid, Socket, Text, Tid};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 
+use super::sockets::Sockets;
 use crate::base::ids::{
     List, OutsiderIx, Position, ProcessIx, RecordingIx, SocketIx, TargetIx, ThreadIx,
 };
 use crate::base::interval::Interval;
-use crate::ingest::output::socket_bytes;
 use crate::ingest::slice::{Actor, Address};
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct Catalog {
     /// The files, pipes and sockets that descriptors referred to.
     targets: IndexSet<Text>,
     lock_names: FxHashMap<(ProcessIx, Address), LockName>,
-    sockets: IndexMap<(RecordingIx, u64), Socket, FxBuildHasher>,
+    pub sockets: Sockets,
     /// The bytes of all names above.
     pub text_bytes: usize,
 }
@@ -233,30 +233,12 @@ impl Catalog {
         self.text_bytes += if known.is_none() { bytes } else { 0 };
     }
 
-    pub fn socket(&self, at: SocketIx) -> &Socket {
-        &self.sockets[at.get()]
-    }
-
-    pub fn has_sockets(&self) -> bool {
-        !self.sockets.is_empty()
-    }
-
-    pub fn find_socket(&self, recording: RecordingIx, inode: u64) -> Option<SocketIx> {
-        self.sockets.get_index_of(&(recording, inode)).map(SocketIx::new)
-    }
-
     pub fn socket_of_target(&self, recording: RecordingIx, target: TargetIx) -> Option<SocketIx> {
         let inode = self.target(target).as_bytes().strip_prefix(b"socket:[")?.strip_suffix(b"]")?;
-        self.find_socket(recording, str::from_utf8(inode).ok()?.parse().ok()?)
+        self.sockets.find(recording, str::from_utf8(inode).ok()?.parse().ok()?)
     }
 
-    /// A later reading can add the peer, but does not take it away.
     pub(super) fn add_socket(&mut self, recording: RecordingIx, socket: Socket) {
-        let (key, bytes) = ((recording, socket.inode), socket_bytes(&socket));
-        let known = self.sockets.get(&key);
-        self.text_bytes += if known.is_none() { bytes } else { 0 };
-        if known.is_none_or(|known| known.peer.is_none()) {
-            self.sockets.insert(key, socket);
-        }
+        self.text_bytes += self.sockets.add(recording, socket);
     }
 }

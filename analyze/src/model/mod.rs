@@ -10,6 +10,7 @@ pub mod descriptors;
 pub mod dictionary;
 pub mod estimate;
 pub mod segment;
+pub mod sockets;
 pub mod stitch;
 pub mod store;
 pub mod totals;

@@ -30,10 +30,10 @@ impl Segment {
 
     /// The socket that one of its waits was for, or that ended its poll.
     pub fn socket(&self, wait: &Wait, catalog: &Catalog) -> Option<SocketIx> {
-        if !catalog.has_sockets() {
+        if catalog.sockets.is_empty() {
             return None;
         } else if let Some(ready) = during(&self.clues.ready, wait).first() {
-            return catalog.find_socket(self.recording, ready.fact);
+            return catalog.sockets.find(self.recording, ready.fact);
         }
         let Some(Object::Target(target)) = self.object(wait, catalog) else { return None };
         catalog.socket_of_target(self.recording, target)

@@ -64,8 +64,8 @@ pub enum EventKind {
     LockName(Box<LockName>),
     /// One of the process's sockets has these ends.
     Socket(Box<Socket>),
-    /// The thread's last wake-up, out of `epoll`, `poll` or `select`, came from the socket with
-    /// this inode.
+    /// The thread's wait is for the socket with this inode: the one that ended its `epoll`, or
+    /// the only one of its `poll`.
     Ready(u64),
     /// A CPU quota has kept the runnable thread off the event's CPU until now.
     Throttled(Box<Throttled>),

@@ -233,7 +233,7 @@ impl<'a> Judge<'a> {
         finding.cause().is_some_and(|cause| match cause.chain.root {
             Root::Blocked(link, ..) if cause.chain.next.is_some() => {
                 let is_serving =
-                    link.socket.is_some_and(|it| self.analysis.catalog.socket(it).is_server);
+                    link.socket.is_some_and(|it| self.analysis.catalog.sockets.get(it).is_server);
                 is_serving
                     || self
                         .scanner

@@ -20,7 +20,7 @@ use crate::compute::analysis::{Analysis, Reducer};
 use crate::compute::causes::context::{Context, Traits};
 use crate::compute::causes::scene::Scene;
 use crate::compute::causes::timelines::WaitIx;
-use crate::compute::objects::is_client;
+use crate::model::sockets::is_client;
 use crate::compute::pools::Pools;
 use crate::compute::selection::Selection;
 use crate::ingest::slice::Wait;
@@ -125,7 +125,7 @@ impl Scan<'_> {
         let catalog = timelines.context.catalog;
         let socket = has_socket.then(|| timelines.segment.socket(wait, catalog)).flatten();
         let is_stuck = || stall.time.length() >= MIN_DEADLOCK && self.scene.never_ends(at);
-        let sort = match (traits.role, socket.map(|socket| catalog.socket(socket))) {
+        let sort = match (traits.role, socket.map(|socket| catalog.sockets.get(socket))) {
             (_, Some(socket)) if socket.is_server => {
                 *self.requests.entry(wait.thread).or_default() += 1;
                 return;

@@ -1,16 +1,22 @@
 // Names from the trace only ever go into textContent and fillText.
 "use strict";
+/** @param {string} id */
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 
+/** @param {number} nanos */
 function duration(nanos) {
-  const [unit, name] = [[1e9, "s"], [1e6, "ms"], [1e3, "us"], [1, "ns"]].find(([unit]) => nanos >= unit) || [1, "ns"];
+  /** @type {[number, string][]} */
+  const units = [[1e9, "s"], [1e6, "ms"], [1e3, "us"]];
+  const [unit, name] = units.find(([unit]) => nanos >= unit) || [1, "ns"];
   const value = nanos / unit;
   return (value < 999.5 ? value.toPrecision(3) : value.toFixed(0)) + name;
 }
 
+/** @param {number} share */
 const percent = (share) => (100 * share).toFixed(1) + "%";
 
+/** @param {MouseEvent} event @param {string} [text] */
 function showTip(event, text) {
   const tip = byId("tip");
   tip.hidden = !text;
@@ -19,23 +25,29 @@ function showTip(event, text) {
   tip.style.top = Math.min(event.clientY + 18, innerHeight - tip.offsetHeight - 4) + "px";
 }
 
+/** @param {HTMLTableElement} table */
 function makeSortable(table) {
   table.tHead.addEventListener("click", ({ target }) => {
-    if (target.tagName !== "TH") return;
+    if (!(target instanceof HTMLTableCellElement)) return;
     const isNumeric = target.className === "n";
     const sorted = target.getAttribute("aria-sort");
     const descends = sorted ? sorted === "ascending" : isNumeric;
     for (const heading of table.tHead.rows[0].cells) heading.removeAttribute("aria-sort");
     target.setAttribute("aria-sort", descends ? "descending" : "ascending");
+    /** @param {HTMLTableRowElement} row */
     const cell = (row) => row.cells[target.cellIndex];
+    /** @type {(a: HTMLTableRowElement, b: HTMLTableRowElement) => number} */
     const compare = isNumeric
-      ? (a, b) => (cell(a).dataset.value ?? -1) - (cell(b).dataset.value ?? -1)
+      ? (a, b) => Number(cell(a).dataset.value ?? -1) - Number(cell(b).dataset.value ?? -1)
       : (a, b) => cell(a).textContent.localeCompare(cell(b).textContent);
     const body = table.tBodies[0];
     body.append(...[...body.rows].sort((a, b) => (descends ? compare(b, a) : compare(a, b))));
   });
 }
 
+/** @typedef {{depth: number, start: number, time: number, name: string, colour: string}} Frame */
+
+/** @param {{names: [string, string][], boxes: number[][]}} graph */
 function flameGraph({ names, boxes }) {
   const ROW = 18;
   const view = byId("flame");
@@ -44,7 +56,9 @@ function flameGraph({ names, boxes }) {
   if (frames.length === 0) return view.replaceChildren("There is no such time to draw.");
   const all = frames[0];
   let focus = all;
+  /** @type {(frame: Frame) => boolean} */
   let matches = () => false;
+  /** @type {WeakMap<EventTarget, Frame>} */
   const frameOf = new WeakMap();
 
   function draw() {
@@ -57,7 +71,7 @@ function flameGraph({ names, boxes }) {
       if ((right - left) * width < 0.5) continue;
       const element = document.createElement("div");
       element.style.cssText = `left:${100 * left}%;width:${100 * (right - left)}%;top:${frame.depth * ROW}px;background:${frame.colour}`;
-      element.style.opacity = frame.depth < focus.depth ? 0.5 : 1;
+      element.style.opacity = frame.depth < focus.depth ? "0.5" : "1";
       if ((right - left) * width > 20) element.textContent = frame.name;
       if (matches(frame)) element.className = "match";
       frameOf.set(element, frame);
@@ -69,7 +83,9 @@ function flameGraph({ names, boxes }) {
     for (const element of elements) view.append(element);
   }
 
+  /** @param {string} text */
   function search(text) {
+    /** @type {(name: string) => boolean} */
     let test = (name) => name.includes(text);
     try {
       const pattern = new RegExp(text, "i");
@@ -86,6 +102,7 @@ function flameGraph({ names, boxes }) {
     draw();
   }
 
+  /** @param {Frame} [frame] */
   const zoom = (frame) => {
     focus = frame || focus;
     draw();
@@ -97,7 +114,8 @@ function flameGraph({ names, boxes }) {
   });
   view.addEventListener("mouseleave", (event) => showTip(event));
   byId("reset").addEventListener("click", () => zoom(all));
-  byId("search").addEventListener("input", (event) => search(event.target.value));
+  const field = /** @type {HTMLInputElement} */ (byId("search"));
+  field.addEventListener("input", () => search(field.value));
   addEventListener("resize", draw);
   draw();
 }
@@ -108,15 +126,20 @@ const COLOURS = new Map(Object.entries({
   stopped: "#6b4226", idle: "#e9ecf1", other: "#a3a847", "no stack": "#cfd3da", lost: "#16181d",
 }));
 
+/**
+ * @param {{categories: string[], threads: [string, number[][]][], columns: number, start: number,
+ *   step: number, note: string}} timeline
+ */
 function timeline({ categories, threads, columns, start, step, note }) {
   const [ROW, LABELS, AXIS] = [18, 210, 20];
-  const canvas = byId("timeline");
+  const canvas = /** @type {HTMLCanvasElement} */ (byId("timeline"));
   const colours = categories.map((name) => {
     const reason = name.replace(/ \(estimated\)$/, "");
     const colour = COLOURS.get(reason) || `hsl(${categories.indexOf(reason) * 67} 55% 55%)`;
     return reason === name ? colour : `color-mix(in srgb, ${colour} 55%, white)`;
   });
   // A thread's columns are lists of a category and its share in thousandths, by turns.
+  /** @param {number[]} column */
   const pairs = (column) => Array.from({ length: column.length / 2 }, (_, at) => [column[2 * at], column[2 * at + 1] / 1000]);
   const used = new Set(threads.flatMap(([, own]) => own.flatMap((column) => pairs(column).map(([category]) => category))));
   for (const category of [...used].sort((a, b) => a - b)) {
@@ -134,6 +157,7 @@ function timeline({ categories, threads, columns, start, step, note }) {
     const pen = canvas.getContext("2d");
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.font = "12px system-ui, sans-serif";
+    /** @param {number} column */
     const x = (column) => Math.round(LABELS + ((width - LABELS) * column) / columns);
     threads.forEach(([name, own], row) => {
       const top = AXIS + row * ROW;
@@ -160,6 +184,7 @@ function timeline({ categories, threads, columns, start, step, note }) {
     const thread = threads[Math.floor((event.offsetY - AXIS) / ROW)];
     const at = Math.floor(((event.offsetX - LABELS) / (canvas.clientWidth - LABELS)) * columns);
     if (!thread || !thread[1][at]) return showTip(event);
+    /** @param {number} column */
     const seconds = (column) => ((start + column * step) / 1e9).toFixed(6);
     const shares = pairs(thread[1][at]).map(([category, share]) => `${percent(share)} ${categories[category]}`);
     showTip(event, [thread[0], `--from ${seconds(at)} --until ${seconds(at + 1)}`, ...shares].join("\n"));

@@ -55,6 +55,6 @@ pub fn json(analysis: &Analysis, finding: &Finding) -> Value {
 
 pub fn object(analysis: &Analysis, link: Link) -> Option<String> {
     let (catalog, process) = (analysis.catalog, analysis.catalog.threads[link.thread].process);
-    let socket = link.socket.map(|socket| socket_name(catalog.socket(socket)));
+    let socket = link.socket.map(|socket| socket_name(catalog.sockets.get(socket)));
     socket.or_else(|| Some(short_name(catalog, process, link.object?)))
 }

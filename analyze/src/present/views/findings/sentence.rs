@@ -260,7 +260,7 @@ impl Sentence<'_> {
 
     /// What a wait was for, outside the recording.
     fn far_end(&self, link: Link, actor: Option<Actor>) -> Option<String> {
-        let peer = link.socket.map(|socket| peer_name(self.analysis.catalog, socket).0);
+        let peer = link.socket.map(|socket| peer_name(self.analysis.catalog, link.thread, socket).0);
         peer.or_else(|| Some(naming::actor(self.analysis, actor?)))
     }
 

@@ -34,13 +34,14 @@ INLINE struct registers user_registers(struct task_struct *task) {
     void *saved = (void *)bpf_task_pt_regs(task);
     if (settings.is_arm64) {
         struct pt_regs___arm64 *regs = saved;
-        return (struct registers){regs->pc, regs->sp, regs->orig_x0, regs->regs[1], regs->syscallno,
-                                  !(regs->pstate & ARM64_PSR_MODE32)};
+        return (struct registers){regs->pc,        regs->sp,
+                                  regs->orig_x0,   regs->regs[1],
+                                  regs->syscallno, !(regs->pstate & ARM64_PSR_MODE32)};
     }
     // 32-bit programs number their calls differently, and their stacks lie below 4 GiB.
     struct pt_regs___x86 *regs = saved;
-    return (struct registers){regs->ip, regs->sp, regs->di, regs->si, regs->orig_ax,
-                              (long)regs->ax == -ENOSYS && regs->sp >> 32};
+    return (struct registers){regs->ip, regs->sp,      regs->di,
+                              regs->si, regs->orig_ax, (long)regs->ax == -ENOSYS && regs->sp >> 32};
 }
 
 INLINE u64 mix(u64 hash, u64 value) {
