@@ -41,8 +41,10 @@ fn a_lock_is_traced_to_its_sleeping_holder_behind_200_parked_workers() {
     let folded = lab.folded("");
     for (mutex, function) in [("ledger", "book_sale"), ("catalog", "look_up_price")] {
         lab.assert_time(folded.time(function), run.truth(function), 3.0);
-        let blocked =
-            number(row(&objects, "object", format!("futex {:#x} ({mutex})", run.truth(mutex))), "total_ns");
+        let blocked = number(
+            row(&objects, "object", format!("futex {:#x} ({mutex})", run.truth(mutex))),
+            "total_ns",
+        );
         assert_eq!(
             blocked,
             offtrace_tests::sum(

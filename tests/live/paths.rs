@@ -71,9 +71,9 @@ fn the_path_of_a_cargo_build_agrees_with_its_timings() {
     for (name, needs, millis) in crates {
         std::fs::create_dir_all(lab.path(&format!("{name}/src"))).unwrap();
         let mut manifest = format!("package = {{ name = '{name}', edition = '2021' }}\n");
-        manifest.extend((!needs.is_empty()).then(|| {
-            format!("build-dependencies.{needs}.path = '../{needs}'")
-        }));
+        manifest.extend(
+            (!needs.is_empty()).then(|| format!("build-dependencies.{needs}.path = '../{needs}'")),
+        );
         let script = format!(
             "fn main() {{
                 std::fs::write(\"/proc/self/comm\", \"{name}\").unwrap();
@@ -89,7 +89,8 @@ fn the_path_of_a_cargo_build_agrees_with_its_timings() {
 
     let page = String::from_utf8(lab.read("out/cargo-timings/cargo-timing.html")).unwrap();
     let units = page.split_once("const UNIT_DATA = ").unwrap().1;
-    let units: Value = serde_json::Deserializer::from_str(units).into_iter().next().unwrap().unwrap();
+    let units: Value =
+        serde_json::Deserializer::from_str(units).into_iter().next().unwrap().unwrap();
     let script_time = |name: &str| {
         let is_run = |it: &&Value| it["name"] == name && it["mode"] == "run-custom-build";
         let unit = units.as_array().unwrap().iter().find(is_run).unwrap();
@@ -124,7 +125,8 @@ fn nginx_leads_to_its_slow_upstream() {
 
     // With the upstream recorded, the chain goes on into it.
     let run = lab.record(&format!("-p {},{upstream_pid} -- ./upstream front.sock", nginx.pid()));
-    let times = time_by(&steps(&lab, &format!("-t {}", nginx.pid())), |step| step["stack"].to_string());
+    let times =
+        time_by(&steps(&lab, &format!("-t {}", nginx.pid())), |step| step["stack"].to_string());
     let in_query = times.iter().filter(|(stack, _)| stack.contains("run_query"));
     assert_near(in_query.map(|(_, time)| time).sum(), run.truth("waited"), 25.0);
     let found = &findings(&lab)[0];
@@ -135,7 +137,8 @@ fn nginx_leads_to_its_slow_upstream() {
     let run = lab.record(&format!("-p {} -- ./upstream front.sock", nginx.pid()));
     let peers = lab.json("top --by peer");
     let name = format!("127.0.0.1:{port} (upstream)");
-    let to_upstream = Value::from_iter(offtrace_tests::rows(&peers, "peer", &*name).into_iter().cloned());
+    let to_upstream =
+        Value::from_iter(offtrace_tests::rows(&peers, "peer", &*name).into_iter().cloned());
     assert_near(sum(&to_upstream, "total_ns"), run.truth("waited"), 25.0);
     let found = &findings(&lab)[0];
     assert!(found["text"].as_str().unwrap().contains(&name), "{found:#}");

@@ -36,7 +36,11 @@ fn an_accepted_socket_is_named_by_both_its_ends(capture: &str) {
         ("server", format!("{server} <- 127.0.0.1:{client}"), "sockets", run.truth("client")),
     ] {
         let inode = run.truth(&format!("{end}_inode"));
-        row(&objects, "object", format!("socket:[{inode}] (tcp 127.0.0.1:{ends}, {peer} pid {pid})"));
+        row(
+            &objects,
+            "object",
+            format!("socket:[{inode}] (tcp 127.0.0.1:{ends}, {peer} pid {pid})"),
+        );
     }
 }
 

@@ -50,7 +50,8 @@ impl Graph {
             let other = random.usize(..own);
             if self.jobs[other].free > now + STEP {
                 let time = self.turn(other);
-                now = self.wait(tid, now + STEP, time, Waker::Thread(Tid(FIRST_TID + other as u32)));
+                now =
+                    self.wait(tid, now + STEP, time, Waker::Thread(Tid(FIRST_TID + other as u32)));
                 released = Some((other, time));
             }
         }

@@ -9,8 +9,7 @@ fn use_report(lab: &Lab, search: &str) -> Value {
     lab.analyze("report -o report.html").ok();
     let page = String::from_utf8(lab.read("report.html")).unwrap();
     assert!(page.len() < 10_000_000 && !page.contains("http://") && !page.contains("https://"));
-    let watcher =
-        "<script>var errors = []; onerror = (message) => errors.push(message);</script>";
+    let watcher = "<script>var errors = []; onerror = (message) => errors.push(message);</script>";
     let user =
         format!("<script>var term = {search:?};\n{}</script>", include_str!("use_report.js"));
     lab.write("used.html", page.replacen("<nav>", &format!("{watcher}<nav>"), 1) + &user);

@@ -193,8 +193,10 @@ fn split(
         }
         (By::Holder, _) => (named("[unknown]"), blocked),
         (By::Peer, Some(FacetValue::Peer(socket))) => {
-            let ((name, pid), recording) =
-                (objects::peer_name(catalog, of.thread, socket), catalog.process_of(of.thread).recording);
+            let ((name, pid), recording) = (
+                objects::peer_name(catalog, of.thread, socket),
+                catalog.process_of(of.thread).recording,
+            );
             (
                 Key { name, actor: pid.map(|pid| (recording, Pid::leader(pid))), ..Key::default() },
                 blocked,

@@ -149,7 +149,8 @@ pub struct Freeze {
 
 impl Freeze {
     pub fn observe(&mut self, time: Nanos, switch: Option<Detail>, probed: State) {
-        if switch.is_some_and(|of| of.state == State::SLEEPING) && probed == State::UNINTERRUPTIBLE {
+        if switch.is_some_and(|of| of.state == State::SLEEPING) && probed == State::UNINTERRUPTIBLE
+        {
             self.since.get_or_insert(time);
         } else {
             *self = Self { since: None, past: self.length_at(time) };
@@ -165,7 +166,7 @@ impl Freeze {
 impl OpenWait {
     pub fn new(began: Option<Nanos>, cause: Cause, detail: Option<Detail>) -> Self {
         let (throttled, freeze) = Default::default();
-Self { began, cause, detail, wake: None, early_wake: None, throttled, freeze }
+        Self { began, cause, detail, wake: None, early_wake: None, throttled, freeze }
     }
 
     #[inline(always)]

@@ -81,7 +81,10 @@ impl Sockets {
         let comm = socket.peer.as_ref().map(|(_, comm)| comm.clone());
         let key = (protocol.clone(), local.clone(), remote.clone(), comm);
         let peer = socket.peer.take().map(|(_, comm)| (ANY_PROCESS, comm));
-        *self.shared.entry(key).or_insert_with(|| self.all.push(Socket { inode: 0, peer, ..socket }))
+        *self
+            .shared
+            .entry(key)
+            .or_insert_with(|| self.all.push(Socket { inode: 0, peer, ..socket }))
     }
 }
 
@@ -100,8 +103,10 @@ mod tests {
         let (mut sockets, recording) = (Sockets::default(), RecordingIx::new(0));
         let mut connect = |inode: u64, peer: Option<u32>| {
             let (protocol, remote) = ("tcp".into(), "127.0.0.1:80".into());
-            let (local, peer) = (Text::new(inode.to_string()), peer.map(|pid| (Pid(pid), "web".into())));
-            sockets.add(recording, Socket { inode, protocol, local, remote, is_server: false, peer })
+            let (local, peer) =
+                (Text::new(inode.to_string()), peer.map(|pid| (Pid(pid), "web".into())));
+            sockets
+                .add(recording, Socket { inode, protocol, local, remote, is_server: false, peer })
         };
         let last = MAX_DETAILED as u64 + 9;
         let bytes: Vec<_> = (1..=last).map(|inode| connect(inode, None)).collect();

@@ -109,7 +109,13 @@ impl Schedule {
     }
 }
 
-pub fn take_answer(stamp: &Stamp, answer: Body, process: &mut Process, inspector: &mut dyn Inspector, output: &mut Output) {
+pub fn take_answer(
+    stamp: &Stamp,
+    answer: Body,
+    process: &mut Process,
+    inspector: &mut dyn Inspector,
+    output: &mut Output,
+) {
     match answer {
         Body::Title(title) if title != process.title => {
             process.title = title.clone();

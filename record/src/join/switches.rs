@@ -19,8 +19,8 @@ use crate::calls::Role;
 use crate::intern::Interned;
 use crate::probe::Inspector;
 use crate::raw::{
-    Departure, FileId, GlobalTid, Operand, Predecessor, Probed, RawWaker, ShortComm, StackSnapshot, Stamp,
-    SwitchSample,
+    Departure, FileId, GlobalTid, Operand, Predecessor, Probed, RawWaker, ShortComm, StackSnapshot,
+    Stamp, SwitchSample,
 };
 
 /// A thread that is runnable for this long has been kept waiting.

@@ -165,7 +165,11 @@ impl Worker {
             let is_quick = |&(.., request): &Question| {
                 matches!(
                     request,
-                    Request::Descriptor(_) | Request::File(_) | Request::Cgroup | Request::Quotas | Request::Freezer
+                    Request::Descriptor(_)
+                        | Request::File(_)
+                        | Request::Cgroup
+                        | Request::Quotas
+                        | Request::Freezer
                 )
             };
             let groups = round.chunk_by(|one, next| is_quick(one) && is_quick(next));
@@ -223,7 +227,9 @@ impl Worker {
                 call.map(read).and_then(|read| read.map_err(timed_out).ok())
             }
             Request::Threads => None,
-            Request::Freezer => self.freezer.as_ref().and_then(|of| of.holds(tid)).map(Body::Frozen),
+            Request::Freezer => {
+                self.freezer.as_ref().and_then(|of| of.holds(tid)).map(Body::Frozen)
+            }
             Request::InnerTids => self.holders.inner_tids(pid),
             Request::Title => self
                 .reader

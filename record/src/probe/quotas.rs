@@ -25,7 +25,7 @@ pub struct QuotaReader {
 
 impl QuotaReader {
     pub fn new() -> Self {
-let mount = CgroupMount::find("cpu");
+        let mount = CgroupMount::find("cpu");
         Self { mount, known: FxHashMap::default(), known_until: Nanos::ZERO }
     }
 
@@ -45,18 +45,18 @@ let mount = CgroupMount::find("cpu");
 }
 
 fn quota_of(mount: &CgroupMount, cgroup: &Path) -> Option<Quota> {
-let folder = mount.folder_of(cgroup)?;
-        let read = |name| fs::read_to_string(folder.join(name)).ok();
-        // No limit is `max` or -1.
-        let micros = |text: &str| Some(Nanos(text.trim().parse::<u64>().ok()?.checked_mul(1000)?));
-        let (quota, period) = match read("cpu.max") {
-            Some(both) => both
-                .split_once(' ')
-                .and_then(|(quota, period)| micros(quota).zip(micros(period)))?,
-            None => (micros(&read("cpu.cfs_quota_us")?)?, micros(&read("cpu.cfs_period_us")?)?),
-        };
-        let cgroup_id = fs::metadata(&folder).ok()?.ino();
-        Some(Quota { cgroup_id, cgroup: path_text(cgroup), folder: folder.into(), quota, period })
+    let folder = mount.folder_of(cgroup)?;
+    let read = |name| fs::read_to_string(folder.join(name)).ok();
+    // No limit is `max` or -1.
+    let micros = |text: &str| Some(Nanos(text.trim().parse::<u64>().ok()?.checked_mul(1000)?));
+    let (quota, period) = match read("cpu.max") {
+        Some(both) => {
+            both.split_once(' ').and_then(|(quota, period)| micros(quota).zip(micros(period)))?
+        }
+        None => (micros(&read("cpu.cfs_quota_us")?)?, micros(&read("cpu.cfs_period_us")?)?),
+    };
+    let cgroup_id = fs::metadata(&folder).ok()?.ino();
+    Some(Quota { cgroup_id, cgroup: path_text(cgroup), folder: folder.into(), quota, period })
 }
 
 /// Summed over the CPUs. The kernel adds a stretch when it ends.

@@ -20,11 +20,11 @@ use crate::compute::analysis::{Analysis, Reducer};
 use crate::compute::causes::context::{Context, Traits};
 use crate::compute::causes::scene::Scene;
 use crate::compute::causes::timelines::WaitIx;
-use crate::model::sockets::is_client;
 use crate::compute::pools::Pools;
 use crate::compute::selection::Selection;
 use crate::ingest::slice::Wait;
 use crate::model::segment::Segment;
+use crate::model::sockets::is_client;
 use crate::stacks::classify::reasons::ReasonIx;
 use crate::stacks::classify::roles::Role;
 

@@ -104,7 +104,8 @@ impl Worker {
         self.owners.begin_round();
         for question in round {
             let Question { pid, tid, inode, .. } = *question;
-            let namespace = |tid| Some((tid, std::fs::read_link(proc::network_namespace(tid)).ok()?));
+            let namespace =
+                |tid| Some((tid, std::fs::read_link(proc::network_namespace(tid)).ok()?));
             let Some((tid, namespace)) = namespace(tid).or_else(|| namespace(pid.leader())) else {
                 continue;
             };
@@ -123,4 +124,3 @@ impl Worker {
         Batch { records: sockets.into_iter().map(record).collect(), ..Batch::default() }
     }
 }
-

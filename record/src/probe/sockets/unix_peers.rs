@@ -41,13 +41,15 @@ impl UnixPeers {
     pub fn of(&self, inode: u64) -> Option<u64> {
         let header = [40, SOCK_DIAG_BY_FAMILY | (libc::NLM_F_REQUEST as u32) << 16, 0, 0];
         let request = [libc::AF_UNIX as u32, ANY, inode as u32, UDIAG_SHOW_PEER, ANY, ANY];
-        let message: Vec<u8> = header.into_iter().chain(request).flat_map(u32::to_le_bytes).collect();
+        let message: Vec<u8> =
+            header.into_iter().chain(request).flat_map(u32::to_le_bytes).collect();
         net::send(&self.0, &message, SendFlags::empty()).ok()?;
         let mut reply = [[0; 4]; 32];
         net::recv(&self.0, reply.as_flattened_mut(), RecvFlags::DONTWAIT).ok()?;
         // The header and the socket take four words each. What was asked for comes first after them.
         let [_, kind, _, _, _, _, _, _, attribute, peer, ..] = reply.map(u32::from_le_bytes);
-        let has_peer = kind as u16 == SOCK_DIAG_BY_FAMILY as u16 && attribute >> 16 == UNIX_DIAG_PEER;
+        let has_peer =
+            kind as u16 == SOCK_DIAG_BY_FAMILY as u16 && attribute >> 16 == UNIX_DIAG_PEER;
         (has_peer && peer != 0).then_some(peer.into())
     }
 }

@@ -185,7 +185,9 @@ impl Sentence<'_> {
     fn lead(&self, chain: &Chain) -> String {
         let is_lock = self.is_on_a_lock(chain);
         match (chain.next, &chain.root) {
-            (Some(next), _) if is_lock && head(chain) == Some(next) => ", because its holder ".into(),
+            (Some(next), _) if is_lock && head(chain) == Some(next) => {
+                ", because its holder ".into()
+            }
             (Some(next), _) if is_lock => {
                 format!(", held by {}, because ", self.thread(next))
             }
@@ -260,7 +262,8 @@ impl Sentence<'_> {
 
     /// What a wait was for, outside the recording.
     fn far_end(&self, link: Link, actor: Option<Actor>) -> Option<String> {
-        let peer = link.socket.map(|socket| peer_name(self.analysis.catalog, link.thread, socket).0);
+        let peer =
+            link.socket.map(|socket| peer_name(self.analysis.catalog, link.thread, socket).0);
         peer.or_else(|| Some(naming::actor(self.analysis, actor?)))
     }
 
