@@ -57,6 +57,11 @@ expect! {
         threads_json: "threads --format json",
         histogram: "histogram",
         why: "why --comm clerk",
+        summary_json: "summary --format json",
+        path: "path",
+        path_of_a_wait: "path -t 19 --at 0.1 --format json",
+        folded_path: "folded --critical-path -U",
+        top_holders: "top --by holder",
         info: "info",
         dump: "dump --from 0.1 --until 0.14",
     }

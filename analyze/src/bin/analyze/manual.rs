@@ -29,10 +29,11 @@ pub fn man_page(command: Command) -> io::Result<Vec<u8>> {
             view.get_name(),
             escaped(view.get_about().unwrap_or_default())
         )?;
-        let own = view
-            .get_arguments()
-            .filter(|own| command.get_arguments().all(|shared| shared.get_id() != own.get_id()));
-        let own = own.map(|own| own.clone().help_heading(None));
+        // The shared ones are only hidden, because its own can refer to them.
+        let own = view.get_arguments().map(|option| {
+            let is_shared = command.get_arguments().any(|of| of.get_id() == option.get_id());
+            option.clone().help_heading(None).hide(is_shared || option.is_hide_set())
+        });
         let mut options = Vec::new();
         Man::new(Command::new("view").disable_help_flag(true).args(own))
             .render_options_section(&mut options)?;
