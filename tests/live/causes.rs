@@ -93,7 +93,7 @@ fn postgres_waits_for_row_locks_and_fsync_is_behind_them() {
     let first_reason =
         summary.lines().skip_while(|line| !line.starts_with("share")).nth(1).unwrap();
     assert!(first_reason.contains(" lock "), "{summary}");
-    let first_stack = summary.lines().skip_while(|line| !line.starts_with('#')).nth(2).unwrap();
+    let first_stack = summary.lines().skip_while(|it| !it.starts_with("Where")).nth(3).unwrap();
     assert!(first_stack.ends_with("ProcSleep"), "{summary}");
 
     let found = Value::from(findings(&lab));

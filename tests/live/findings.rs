@@ -95,7 +95,7 @@ for_each_capture!(contention_for_a_cpu_names_the_rival);
 fn contention_for_a_cpu_names_the_rival(capture: &str) {
     let lab = live_lab!();
     let run = play(&lab, capture, "cpu-contention");
-    let found = worst(&lab, &run, "cpu-contention", "behind batch_job");
+    let found = worst(&lab, &run, "cpu-contention", "batch_job");
     assert_eq!(found["cause"]["tid"], run.truth("culprit"));
     assert_near(number(&found, "cost_ns"), run.truth("cost"), 15.0);
 }

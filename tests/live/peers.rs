@@ -8,6 +8,8 @@ fn a_wait_for_an_answer_goes_to_the_service_that_gives_it(capture: &str) {
     lab.compile("sockets");
     // Only the programs see which socket a poll is for.
     let ways = if capture.ends_with("ebpf") { &["read", "epoll", "one"][..] } else { &["read"] };
+    // Of 500 ms. Without them, the waits after the last look at `/proc` have no name.
+    let named = if capture.ends_with("ebpf") { 450 * MS } else { 350 * MS };
     for (protocol, host) in [("tcp", "127.0.0.1"), ("udp", "127.0.0.1"), ("unix", "")] {
         for way in ways {
             let load = format!("./sockets {protocol} {way} 25 20");
@@ -19,7 +21,7 @@ fn a_wait_for_an_answer_goes_to_the_service_that_gives_it(capture: &str) {
             let peers = lab.json("top --by peer");
             let service = row(&peers, "peer", format!("{address} (server)"));
             assert_eq!(service["pid"], run.truth("server"), "{load}");
-            assert!(number(service, "total_ns") >= 400 * MS, "{load}: {peers:#}");
+            assert!(number(service, "total_ns") >= named, "{load}: {peers:#}");
         }
     }
 }

@@ -28,7 +28,8 @@ struct Slot {
     unconfirmed: Option<(Nanos, Tid)>,
     /// When this segment last got a reading, or one was asked for.
     read_at: Option<Nanos>,
-    /// How long `/proc` is left alone. It grows while the readings agree.
+    /// How long `/proc` is left alone. It grows while the readings agree, but slowly: the waits
+    /// after a descriptor's last reading get no name.
     pause: Nanos,
     has_changed: bool,
 }
@@ -137,9 +138,7 @@ impl Descriptors {
         let before = slot.target.replace(reading.target.clone());
         let max_pause = if slot.is_path() { MAX_PAUSE_FOR_PATH } else { MAX_PAUSE };
         slot.pause = match before {
-            Some(before) if before == reading.target => {
-                (slot.pause + slot.pause + PAUSE_STEP).min(max_pause)
-            }
+            Some(before) if before == reading.target => (slot.pause + PAUSE_STEP).min(max_pause),
             _ => {
                 slot.has_changed |= before.is_some();
                 Nanos::ZERO

@@ -45,17 +45,21 @@ pub struct Tenure {
 
 pub struct Locks {
     histories: FxHashMap<Lock, History>,
-    /// For each waker of threads that then ended: when, and the futexes that they were on.
-    last_wakes: FxHashMap<ThreadIx, Vec<(Nanos, Option<Object>)>>,
+    /// For each waker of threads of a process that then ended.
+    last_wakes: FxHashMap<(Actor, ProcessIx), Vec<Wake>>,
 }
+
+/// When a thread was woken, and what it had waited on.
+type Wake = (Nanos, Option<Object>);
 
 impl Locks {
     pub fn new(timelines: &Timelines) -> Self {
         let mut locks = Self { histories: FxHashMap::default(), last_wakes: FxHashMap::default() };
         for at in (0..timelines.len()).filter(|&at| timelines.traits(at).is_some()) {
             let wait = timelines.wait(at);
-            if let Some(Actor::Thread(waker)) = wait.actor.filter(|_| ends_thread(timelines, at)) {
-                locks.last_wakes.entry(waker).or_default().push((wait.ready, wait.object));
+            if let Some(waker) = wait.actor.filter(|_| ends_thread(timelines, at)) {
+                let key = (waker, timelines.context.catalog.threads[wait.thread].process);
+                locks.last_wakes.entry(key).or_default().push((wait.ready, wait.object));
             }
         }
         locks.last_wakes.values_mut().for_each(|wakes| wakes.sort_unstable());
@@ -78,25 +82,31 @@ impl Locks {
         locks
     }
 
-    /// Its wake-up was the end of its process, and no release.
+    /// Its wake-up was the end of its process, and not what it waited for.
     pub fn is_killed(&self, timelines: &Timelines, at: WaitIx) -> bool {
         let wait = timelines.wait(at);
-        if !matches!(wait.object, Some(Object::Futex(_))) || !ends_thread(timelines, at) {
+        let is_thread =
+            |it: &Actor| matches!(it, Actor::Thread(_) | Actor::Outsider(_) | Actor::Invisible);
+        let Some(waker) = wait.actor.filter(is_thread).filter(|_| ends_thread(timelines, at))
+        else {
             return false;
-        }
-        let owner = during(&timelines.segment.clues.owners, wait).last();
-        match wait.actor {
-            Some(Actor::Thread(waker)) if timelines.context.is_in_one_process(wait, waker) => {
-                let wakes = self.last_wakes.get(&waker).map_or(&[][..], Vec::as_slice);
-                let near =
-                    &wakes[wakes.partition_point(|of| of.0 + MAX_KILL_SPREAD < wait.ready)..];
-                let mut near = near.iter().take(MAX_HANDOVERS);
-                near.any(|&(time, other)| {
-                    time <= wait.ready + MAX_KILL_SPREAD && other != wait.object
-                })
+        };
+        let process = timelines.context.catalog.threads[wait.thread].process;
+        let wakes = self.last_wakes.get(&(waker, process)).map_or(&[][..], Vec::as_slice);
+        let near = &wakes[wakes.partition_point(|of| of.0 + MAX_KILL_SPREAD < wait.ready)..];
+        let near = near.iter().take(MAX_HANDOVERS);
+        let mut near = near.filter(|of| of.0 <= wait.ready + MAX_KILL_SPREAD).map(|of| of.1);
+        let is_futex = |object| matches!(object, Some(Object::Futex(_)));
+        match waker {
+            // Anyone can write to a pipe, but not wake a thread on a futex with the same stroke.
+            _ if !is_futex(wait.object) => near.any(is_futex),
+            Actor::Thread(waker) if timelines.context.is_in_one_process(wait, waker) => {
+                near.any(|other| other != wait.object)
             }
-            Some(waker) => owner.is_none_or(|owner| owner.fact.actor != waker),
-            None => false,
+            _ => {
+                let owner = during(&timelines.segment.clues.owners, wait).last();
+                owner.is_none_or(|owner| owner.fact.actor != waker)
+            }
         }
     }
 

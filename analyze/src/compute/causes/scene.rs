@@ -62,6 +62,7 @@ impl<'a> Scene<'a> {
             }
             (Some((actor, is_seen)), _) => end(Head::Outside(None), Some(actor), is_seen),
             _ if tenure.is_some() && self.never_ends(last) => end(Head::StillWaiting, None, false),
+            _ if self.is_killed(last) => end(Head::StillWaiting, None, false),
             // Its timeout says nothing about who held the lock.
             (None, Some(Ending::Head(Head::Timer))) if tenure.is_some() => {
                 end(Head::NoWakeup, None, false)
@@ -88,8 +89,13 @@ impl<'a> Scene<'a> {
         let end = || timelines.context.catalog.recording_of(wait.thread).analyzed().end;
         match wait.is_cut_at_end {
             true => wait.end >= end() && (wait.actor.is_none() || timelines.has_timed_out(at)),
-            false => timelines.is_final(at) && self.locks().is_killed(timelines, at),
+            false => self.is_killed(at),
         }
+    }
+
+    #[inline]
+    pub fn is_killed(&self, at: WaitIx) -> bool {
+        self.timelines.is_final(at) && self.locks().is_killed(&self.timelines, at)
     }
 
     pub fn rival(&self, wait: &Wait, time: Nanos) -> Option<Actor> {

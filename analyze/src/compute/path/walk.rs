@@ -8,7 +8,7 @@ use offtrace_format::Nanos;
 use rustc_hash::FxHashMap;
 
 use super::step::{Part, Step, merge_small};
-use super::subject::Subject;
+use super::subject::{Scope, Subject};
 use crate::base::error::Error;
 use crate::base::ids::ThreadIx;
 use crate::base::interval::Interval;
@@ -18,6 +18,7 @@ use crate::compute::causes::context::Context;
 use crate::compute::causes::scene::{Awaited, Scene};
 use crate::compute::causes::timelines::{Doing, WaitIx};
 use crate::compute::profile::{Key, Profile};
+use crate::ingest::slice::Actor;
 use crate::model::totals::{Sum, Sums};
 
 /// Past this, the smallest steps are merged.
@@ -108,7 +109,16 @@ impl Walk {
 
     fn follow(&mut self, scene: &Scene, at: WaitIx, since: Nanos) {
         let (kind, thread) = (scene.timelines.wait(at).kind(), self.thread);
-        match scene.awaited(at, self.now) {
+        // The end of a process sets the time of all that follows, whatever its threads waited for.
+        let is_ending = self.returns.is_empty()
+            && (self.path.subject.scope == Scope::Command || thread != self.path.subject.thread);
+        let awaited = match scene.timelines.wait(at).actor {
+            Some(Actor::Thread(killer)) if is_ending && scene.is_killed(at) => {
+                Awaited::Waker(killer)
+            }
+            _ => scene.awaited(at, self.now),
+        };
+        match awaited {
             _ if self.hops >= MAX_HOPS => self.step(since, Part::Blocked(kind, None)),
             Awaited::Waker(waker) => {
                 self.waiter = Some(Waiter { thread, since: scene.timelines.stall(at).start });

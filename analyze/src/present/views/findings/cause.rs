@@ -7,6 +7,7 @@ use crate::compute::analysis::Analysis;
 use crate::compute::causes::chain::{Link, Root};
 use crate::compute::findings::finding::{Detail, Finding, Kind, Origin};
 use crate::compute::objects::{short_name, socket_name};
+use crate::compute::why::step::Head;
 use crate::ingest::slice::Actor;
 use crate::present::naming;
 
@@ -17,6 +18,7 @@ pub fn json(analysis: &Analysis, finding: &Finding) -> Value {
         (Some(Actor::Thread(link.thread)), Some(stack))
     };
     let root = cause.map(|cause| &cause.chain.root);
+    let is_own_wait = cause.is_some_and(|cause| cause.chain.next.is_none());
     let (actor, stack) = match (&finding.detail, root) {
         (Detail::Cycle(links), _) | (_, Some(Root::Cycle(links))) => waiting(&links[0], false),
         (_, Some(&Root::Running(thread, seen_in))) => {
@@ -30,6 +32,8 @@ pub fn json(analysis: &Analysis, finding: &Finding) -> Value {
         (_, Some(Root::Runnable(link, None))) if finding.kind != Kind::CpuContention => {
             waiting(link, true)
         }
+        // With no wake-up to follow, the victim is all that is known, and it is no culprit.
+        (_, Some(Root::Blocked(_, Head::NoWakeup | Head::Lost, _))) if is_own_wait => (None, None),
         (_, Some(Root::Blocked(link, ..))) => waiting(link, false),
         _ => (None, None),
     };

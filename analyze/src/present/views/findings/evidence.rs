@@ -3,6 +3,7 @@
 use offtrace_format::Nanos;
 
 use crate::compute::findings::finding::{Detail, Finding, Kind, Stall};
+use crate::ingest::slice::Cause;
 use crate::model::catalog::Catalog;
 use crate::present::phrases::offset_text;
 use crate::query::options::Input;
@@ -14,6 +15,7 @@ pub fn command(catalog: &Catalog, finding: &Finding, inputs: &str) -> String {
     let tid = catalog.threads[thread].tid;
     // No single stall stands for a trouble that is made of many small ones.
     let is_diffuse = time.length().0 < finding.cost.0 / 20;
+    let is_preempted = finding.place.is_some_and(|link| link.kind.cause == Cause::Preempted);
     let (view, options) = match (finding.kind, &finding.detail) {
         (Kind::Deadlock, _) => ("top", "--by holder".into()),
         (_, Detail::Quota(_)) => ("top", "--by thread --reason throttled".into()),
@@ -26,7 +28,10 @@ pub fn command(catalog: &Catalog, finding: &Finding, inputs: &str) -> String {
         }
         (Kind::Disk, _) if is_diffuse => ("top", "--reason disk".into()),
         (Kind::Memory, _) if is_diffuse => ("top", "--reason memory,page-fault".into()),
-        _ if is_diffuse => ("path", format!("-t {tid}")),
+        (Kind::CpuContention, _) if is_diffuse && is_preempted => {
+            ("top", format!("--by preemptor -t {tid}"))
+        }
+        (kind, _) if is_diffuse && kind != Kind::CpuContention => ("path", format!("-t {tid}")),
         _ => {
             ("path", format!("-t {tid} --at {}", offset(Nanos(time.start.0.midpoint(time.end.0)))))
         }
