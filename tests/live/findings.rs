@@ -7,8 +7,8 @@ use serde_json::Value;
 pub fn findings(lab: &Lab) -> Vec<Value> {
     let threads = lab.json("threads");
     let is_recorded = |tid: &Value| threads.as_array().unwrap().iter().any(|it| &it["tid"] == tid);
-    let is_own = |it: &Value| it["kind"] != "cpu-contention" || is_recorded(&it["cause"]["tid"]);
-    lab.json("summary")["findings"].as_array().unwrap().iter().cloned().filter(is_own).collect()
+    let is_own = |it: &&Value| it["kind"] != "cpu-contention" || is_recorded(&it["cause"]["tid"]);
+    lab.json("summary")["findings"].as_array().unwrap().iter().filter(is_own).cloned().collect()
 }
 
 /// It is of this kind, has the workload's victim, and the command that it names shows `evidence`.
