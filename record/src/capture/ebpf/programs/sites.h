@@ -136,7 +136,8 @@ INLINE int may_sample(u64 *budget, u64 now) {
 // The deeper a CPU is in debt, the longer each of its sites goes between two stacks. So frequent
 // sites give way first, and a rare one keeps a stack for every wait. The number of waits to pass
 // over is random, because a fixed one falls into step with a loop in the target.
-INLINE void schedule_next_sample(struct site *site, u64 now, u64 debt) {
+// Returns whether more debt would slow the site down.
+INLINE int schedule_next_sample(struct site *site, u64 now, u64 debt) {
     u64 pause = debt > SHARE_BURST_NS ? (debt - SHARE_BURST_NS) / 4 : 0;
     site->samples++;
     if (pause > site->samples * TRUST_NS) pause = site->samples * TRUST_NS;
@@ -148,6 +149,7 @@ INLINE void schedule_next_sample(struct site *site, u64 now, u64 debt) {
     site->deadline = now + 4 * pause;
     site->sampled_at = now;
     site->waits = 0;
+    return period < max_period;
 }
 
 // Returns how many waits of its site a stack of this one would stand for, or 0 to take none.
@@ -167,11 +169,11 @@ INLINE u32 sampling_period(struct shared *state, struct cpu *cpu, struct event *
     if (!is_needed && waits < site->due && now < site->deadline) return 0;
     if (!may_sample(&cpu->stack_budget, now)) return 0;
 
-    u64 debt = 0, interval = settings.stack_interval_ns;
-    if (!is_needed && site->is_mixed && !(event->flags & FLAG_PREEMPTED))
-        debt = spend(&cpu->mixed_budget, now, MIXED_SHARE * interval, MAX_DEBT_NS);
-    else if (!is_needed)
-        debt = spend(&cpu->check_budget, now, CHECK_SHARE * interval, MAX_DEBT_NS);
-    schedule_next_sample(site, now, debt);
+    int is_check = !site->is_mixed || event->flags & FLAG_PREEMPTED;
+    u64 *budget = is_check ? &cpu->check_budget : &cpu->mixed_budget;
+    u64 cost = (is_check ? CHECK_SHARE : MIXED_SHARE) * settings.stack_interval_ns;
+    u64 debt = !is_needed && *budget > now ? *budget - now : 0;
+    // A site that can give way no further would run up a debt that only the rare ones pay.
+    if (schedule_next_sample(site, now, debt) && !is_needed) spend(budget, now, cost, MAX_DEBT_NS);
     return waits;
 }
