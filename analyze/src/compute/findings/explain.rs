@@ -16,6 +16,7 @@ use crate::ingest::slice::Actor;
 
 const MAX_EXPLANATIONS: usize = 3;
 const MIN_SHARE: f64 = 0.1;
+const MOSTLY: f64 = 0.75;
 
 type Weighted<'a> = (&'a Chain, Nanos);
 
@@ -23,10 +24,13 @@ pub fn explanations(analysis: &Analysis, scanner: &Scanner, tally: &Tally) -> Ve
     let chains = Vec::from_iter(tally.chains.iter().map(|(chain, time)| (chain, *time)));
     let total = time(&chains);
     let explain = |(origin, chains): (Origin, Vec<Weighted>)| {
+        let own_time = time(&chains);
+        let of_one_thread = heaviest(chains, culprit);
         Some(Explanation {
             origin,
-            share: share(time(&chains), total),
-            chain: typical(analysis, chains)?,
+            share: share(own_time, total),
+            is_of_pool: share(time(&of_one_thread), own_time) < MOSTLY,
+            chain: typical(analysis, of_one_thread)?,
         })
     };
     let largest =
@@ -69,14 +73,17 @@ fn origin(scanner: &Scanner, root: &Root) -> Origin {
     }
 }
 
-/// One that ends at the thread with the most time, and comes the most common way.
-fn typical(analysis: &Analysis, chains: Vec<Weighted>) -> Option<Chain> {
-    let chains = heaviest(chains, |chain| match chain.root {
+fn culprit(chain: &Chain) -> Option<Actor> {
+    match chain.root {
         Root::Running(thread, _) => Some(Actor::Thread(thread)),
         Root::Runnable(_, rival) => rival,
         Root::Throttled(link, _) | Root::Blocked(link, ..) => Some(Actor::Thread(link.thread)),
         Root::Cycle(_) | Root::Unknown => None,
-    });
+    }
+}
+
+/// One that comes the most common way.
+fn typical(analysis: &Analysis, chains: Vec<Weighted>) -> Option<Chain> {
     let seen_in = |chain: &Chain| if let Root::Running(_, kind) = chain.root { kind } else { None };
     let seen = Vec::from_iter(chains.iter().copied().filter(|(chain, _)| seen_in(chain).is_some()));
     let seen_time = time(&seen);

@@ -75,6 +75,8 @@ pub struct Explanation {
     pub share: f64,
     /// A typical one.
     pub chain: Chain,
+    /// Several threads of a pool share it, and the chain ends at only one of them.
+    pub is_of_pool: bool,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -203,34 +203,40 @@ impl Sentence<'_> {
     }
 
     /// `None` where the victim's own wait says all there is.
-    fn clause(&self, Explanation { chain, origin, .. }: &Explanation) -> Option<String> {
-        let analysis = self.analysis;
+    fn clause(&self, explanation: &Explanation) -> Option<String> {
+        let (analysis, Explanation { chain, origin, .. }) = (self.analysis, explanation);
+        let actor_name = |actor| match actor {
+            Actor::Thread(thread) if explanation.is_of_pool => {
+                self.pools.name(self.pools.of(thread)).to_string()
+            }
+            _ => naming::actor(analysis, actor),
+        };
+        let culprit = |thread| actor_name(Actor::Thread(thread));
         let rival = |actor| match actor {
             Actor::Thread(rival)
                 if self.pools.of(rival) == self.pools.of(self.finding.longest.thread) =>
             {
                 format!("other {} threads", self.pools.name(self.pools.of(rival)))
             }
-            _ => naming::actor(analysis, actor),
+            _ => actor_name(actor),
         };
         Some(match (&chain.root, chain.next) {
             (&Root::Running(thread, seen_in), _) => {
                 let place = seen_in.map(|kind| naming::place(analysis, kind));
-                format!("{} was running{}", self.thread(thread), place.unwrap_or_default())
+                format!("{} was running{}", culprit(thread), place.unwrap_or_default())
             }
             (&Root::Runnable(_, Some(actor)), None) => format!("{} had it", rival(actor)),
             (Root::Runnable(_, None), None) => "the trace does not show who had it".into(),
             (&Root::Runnable(link, actor), Some(_)) => {
-                let behind =
-                    actor.map(|actor| format!(" behind {}", naming::actor(analysis, actor)));
+                let behind = actor.map(|actor| format!(" behind {}", actor_name(actor)));
                 format!(
                     "{} was waiting for a CPU{}",
-                    self.thread(link.thread),
+                    if actor.is_some() { self.thread(link.thread) } else { culprit(link.thread) },
                     behind.unwrap_or_default()
                 )
             }
             (Root::Throttled(link, quota), _) => {
-                format!("{} was throttled by {}", self.thread(link.thread), quota_text(quota))
+                format!("{} was throttled by {}", culprit(link.thread), quota_text(quota))
             }
             (Root::Blocked(..), None) if matches!(origin, Origin::Stuck(_)) => {
                 "the lock names no owner, so the trace cannot tell who holds it".into()
@@ -249,7 +255,7 @@ impl Sentence<'_> {
                 };
                 format!(
                     "{} was {doing}{}",
-                    self.thread(link.thread),
+                    culprit(link.thread),
                     naming::place(analysis, link.kind)
                 )
             }
