@@ -155,8 +155,9 @@ fn a_library_that_was_loaded_during_a_loss_has_its_names() {
         recorder.finish().ok();
         let threads = lab.json(&format!("threads {file}"));
         assert!(number(row(&threads, "comm", "mappings"), "unknown_ns") > 0);
+        // The first of the three sleeps may begin before the loss has ended.
         assert!(
-            lab.folded(file).time("main;loaded_unseen;rest") >= 300 * MS,
+            lab.folded(file).time("main;loaded_unseen;rest") >= 200 * MS,
             "{:#?}",
             lab.folded(file)
         );

@@ -96,9 +96,6 @@ fn postgres_waits_for_row_locks_and_fsync_is_behind_them() {
     let first_stack = summary.lines().skip_while(|it| !it.starts_with("Where")).nth(3).unwrap();
     assert!(first_stack.ends_with("ProcSleep"), "{summary}");
 
-    let found = Value::from(findings(&lab));
-    assert!(row(&found, "kind", "lock")["text"].to_string().contains("fdatasync"), "{summary}");
-
     let backends = "--cmdline bench.*local";
     let observed = offtrace_tests::sum(&lab.json(&format!("threads {backends}")), "observed_ns");
     let found = lab.folded(backends).time("ProcSleep") as f64 / observed as f64;
@@ -111,5 +108,12 @@ fn postgres_waits_for_row_locks_and_fsync_is_behind_them() {
 
     let why = lab.json("why --focus ^ProcSleep$");
     let is_sync = |head: &&Value| head["frames"].to_string().contains("sync");
-    assert!(rows(&why["heads"], "head", "disk").iter().any(is_sync), "{why:#}");
+    let sync = rows(&why["heads"], "head", "disk").into_iter().find(is_sync).unwrap();
+
+    let first = &findings(&lab)[0];
+    assert_eq!(first["kind"], "lock", "{summary}");
+    // Where the disk is fast, the holders mostly run or wait for a CPU, and that is the true cause.
+    let is_disk_slow = sync["share"].as_f64().unwrap() > 0.3;
+    let cause = if is_disk_slow { "fdatasync" } else { "holder" };
+    assert!(first["text"].to_string().contains(cause), "{summary}");
 }
