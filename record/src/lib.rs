@@ -78,6 +78,8 @@ mod perf_record;
 mod pipeline;
 mod probe;
 mod raw;
+mod runtime_stack;
+mod runtimes;
 mod session;
 mod size;
 mod socket;

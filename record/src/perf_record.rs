@@ -78,7 +78,14 @@ fn mapping(mut bytes: Bytes, has_inode: bool) -> Option<MappedFile> {
     let (start, length, file_offset) = (bytes.u64()?, bytes.u64()?, bytes.u64()?);
     let inode = if has_inode { Bytes(bytes.take(32)?).skip(8)?.u64()? } else { 0 };
     let path = Text::new(until_nul(bytes.0));
-    Some(MappedFile { start, end: start.saturating_add(length), file_offset, inode, path })
+    Some(MappedFile {
+        start,
+        end: start.saturating_add(length),
+        file_offset,
+        inode,
+        path,
+        code_copy: None,
+    })
 }
 
 pub fn call_chain(bytes: &mut Bytes) -> Option<(Vec<u64>, Vec<u64>)> {

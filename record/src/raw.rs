@@ -1,6 +1,7 @@
 //! What the sources hand to the pipeline: facts from the kernel, not yet ordered or joined.
 
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use offtrace_format::{Cpu, Descriptor, Holder, Loss, Nanos, Pid, Socket, State, 
 
 use crate::Counter;
 use crate::anomaly::Anomalies;
+use crate::runtime_stack::RuntimeStack;
 
 /// What one source has found since its last batch.
 #[derive(Debug, Default)]
@@ -114,6 +116,8 @@ pub enum Body {
         until: Nanos,
     },
     Probed(Box<Probed>),
+    /// The interpreted functions that the thread is running.
+    RunningIn(Box<RuntimeStack>),
     /// The lock that the thread is blocked on, as read from this time on.
     Lock {
         since: Nanos,
@@ -387,11 +391,26 @@ pub struct StackSnapshot {
     pub memory: Vec<u8>,
     /// The recorder was behind, and left `memory` out.
     pub is_cut: bool,
+    /// What `memory` lacked, read later in the same wait.
+    pub more_memory: Vec<Region>,
+    /// Its frames in an interpreter or a virtual machine, where those were read.
+    pub runtime: Option<Box<RuntimeStack>>,
+}
+
+/// A part of a target's memory.
+#[derive(Debug)]
+pub struct Region {
+    pub start: u64,
+    pub bytes: Vec<u8>,
 }
 
 impl StackSnapshot {
     fn weight_bytes(&self) -> usize {
-        size_of::<SwitchSample>() + 8 * (self.kernel.len() + self.chain.len()) + self.memory.len()
+        let more = self.more_memory.iter().map(|region| region.bytes.len()).sum::<usize>();
+        size_of::<SwitchSample>()
+            + 8 * (self.kernel.len() + self.chain.len())
+            + self.memory.len()
+            + more
     }
 }
 
@@ -436,6 +455,8 @@ pub struct MappedFile {
     /// 0 where there is no file.
     pub inode: u64,
     pub path: Text,
+    /// The mapping is the file's start, and its code has been copied to anonymous memory here.
+    pub code_copy: Option<Range<u64>>,
 }
 
 impl MappedFile {

@@ -3,7 +3,7 @@
 use offtrace_format::{Cpu, Nanos, Text};
 
 use super::slice::{Actor, IdMap, Wait};
-use crate::base::ids::ThreadIx;
+use crate::base::ids::{StackIx, ThreadIx};
 use crate::base::interval::Interval;
 
 /// Something that was noted at an instant inside one of a thread's waits.
@@ -52,12 +52,18 @@ pub struct Clues {
     pub ready: Vec<Clue<u64>>,
     pub throttles: Vec<Clue<Throttle>>,
     pub rivals: Vec<RivalRun>,
+    /// The interpreted functions that threads were seen running.
+    pub running: Vec<Clue<StackIx>>,
 }
 
 impl Clues {
     pub fn translate(&mut self, ids: &IdMap) {
         self.owners.iter_mut().for_each(|clue| clue.fact.actor = ids.actor(clue.fact.actor));
         self.rivals.iter_mut().for_each(|run| run.actor = ids.actor(run.actor));
+        self.running
+            .iter_mut()
+            .for_each(|clue| clue.fact = ids.stack(Some(clue.fact)).unwrap_or(clue.fact));
+        translate(&mut self.running, ids);
         translate(&mut self.owners, ids);
         translate(&mut self.ready, ids);
         translate(&mut self.throttles, ids);

@@ -193,6 +193,17 @@ impl Dispatcher {
             }
             EventKind::Outsider(comm) => drop(add_outsider(tid, Some(comm.clone()), &mut self.out)),
             EventKind::Loss(loss) => self.lose(time, cpu, loss),
+            EventKind::Probe(probe)
+                if (probe.sample.origin, probe.sample.state)
+                    == (Origin::COMPLETED, State::RUNNABLE) =>
+            {
+                let seen = self.threads.thread(tid).zip(position(probe.sample.stack));
+                self.out.clues.running.extend(seen.map(|(thread, fact)| Clue {
+                    thread,
+                    time,
+                    fact,
+                }));
+            }
             EventKind::Probe(probe) if probe.since >= self.lost_until => {
                 let step = Step::Probed { since: probe.since, detail: self.detail(&probe.sample) };
                 self.threads.step(tid, time, step, &mut self.out);
@@ -292,15 +303,17 @@ impl Dispatcher {
 
     #[inline(always)]
     fn detail(&mut self, sample: &Sample) -> Detail {
+        let needs_donor = is_site_only(sample) || sample.origin == Origin::NATIVE_ONLY;
         let preemptor = sample.next.filter(|_| sample.state == State::RUNNABLE);
         Detail {
             state: sample.state,
             stack: position(sample.stack),
             period: sample.period.try_into().unwrap_or(u8::MAX),
-            site: is_site_only(sample).then_some(Site::UNKNOWN),
-            evidence: if sample.origin == Origin::PROC {
+            site: needs_donor.then_some(Site::UNKNOWN),
+            is_completed: sample.origin == Origin::COMPLETED,
+            evidence: if matches!(sample.origin, Origin::PROC | Origin::COMPLETED) {
                 Evidence::Probed
-            } else if is_site_only(sample) {
+            } else if needs_donor {
                 Evidence::None
             } else {
                 Evidence::Sampled

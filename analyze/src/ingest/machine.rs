@@ -63,15 +63,20 @@ pub struct Detail {
     pub period: u8,
     pub site: Option<Site>,
     pub evidence: Evidence,
+    /// Its stack replaces the one that the switch had.
+    pub is_completed: bool,
     pub object: Option<Object>,
     /// Who took the CPU from a preempted thread.
     pub preemptor: Option<Actor>,
 }
 
 impl Detail {
-    /// What a switch told, with the stack from `/proc` if it had none.
+    /// What a switch told, with the stack from `/proc` if it had none or that has more.
     pub fn or_probed(self, probe: Self) -> Self {
         match self.stack {
+            Some(_) if probe.is_completed => {
+                Self { stack: probe.stack, evidence: probe.evidence, period: 1, ..self }
+            }
             Some(_) => self,
             None => Self { site: self.site, object: self.object.or(probe.object), ..probe },
         }

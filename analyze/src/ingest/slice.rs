@@ -162,7 +162,8 @@ pub enum Cause {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Evidence {
-    /// The switch was not sampled. At a site, its state and object are known all the same.
+    /// The switch was not sampled. At a site, its state and object are known all the same, and in
+    /// an interpreter its native frames.
     None,
     Sampled,
     /// Read from `/proc`, which is only done for waits that last.

@@ -103,7 +103,7 @@ pub fn estimate(waits: &mut [Wait], also_for: impl Iterator<Item = ThreadIx>) ->
         return EarlyDonors::default();
     }
     for (position, wait) in (0..).zip(&*waits) {
-        if let Some(class) = wait.stack.and_then(|_| Class::of(wait))
+        if let Some(class) = Class::of(wait).filter(|_| can_lend(wait))
             && threads.contains(&wait.thread)
         {
             classes.entry(class).or_default().add(position, wait, class);
@@ -151,8 +151,8 @@ fn lend_across_lengths(waits: &mut [Wait]) {
         return;
     }
     for (position, wait) in waits.iter().enumerate() {
-        let is_seen = wait.stack.is_some() && wait.evidence != Evidence::Estimated;
-        if let Some(own) = site_of(wait).filter(|_| is_seen).and_then(|site| donors.get_mut(&site))
+        if let Some(own) =
+            site_of(wait).filter(|_| can_lend(wait)).and_then(|site| donors.get_mut(&site))
         {
             own.entry(power(wait)).or_default().push_back(position);
         }
@@ -206,6 +206,11 @@ impl Samples {
         // were lost, and none was rate-limited, are those all there is to go by.
         if donors.is_empty() { self.waits.clone() } else { donors }
     }
+}
+
+#[inline]
+fn can_lend(wait: &Wait) -> bool {
+    wait.stack.is_some() && matches!(wait.evidence, Evidence::Sampled | Evidence::Probed)
 }
 
 fn lend(donor: &Wait, wait: &mut Wait) {

@@ -14,6 +14,8 @@ pub enum ModuleKind {
     Kernel,
     /// Executable memory without a file, such as a JIT's. Offsets are addresses.
     Anonymous,
+    /// A file that an interpreter or a virtual machine runs. Offsets are lines, or 0.
+    Source,
 }
 
 /// A body of code.

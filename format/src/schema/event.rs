@@ -109,6 +109,11 @@ impl Origin {
     /// No stack was taken at this switch. If there is one, it is the only one that the wait's site
     /// has shown.
     pub const SITE: Self = Self(3);
+    /// `/proc` and the target's memory. Its stack has what the switch's lacked, and replaces it. In
+    /// the state `R` it has only the interpreted functions that the thread was running.
+    pub const COMPLETED: Self = Self(4);
+    /// A switch whose stack lacks the frames of an interpreter or a virtual machine.
+    pub const NATIVE_ONLY: Self = Self(5);
 }
 
 /// The first argument of the system call that a thread blocked in.

@@ -12,6 +12,7 @@ use super::collector::Collector;
 use super::ebpf::EventRings;
 use super::perf::{Attached, PerfRings};
 use super::rate_limit::HostShare;
+use super::runtime_waits::RuntimeWaits;
 use super::window::Window;
 use crate::Control;
 use crate::host::{clock, privilege};
@@ -30,6 +31,7 @@ pub struct Inputs {
     pub ebpf: Option<EventRings>,
     /// Absent where the rate of stacks is not limited.
     pub share: Option<HostShare>,
+    pub runtime_waits: RuntimeWaits,
 }
 
 /// The running thread. Dropping it ends the recording.
@@ -93,6 +95,7 @@ impl Worker {
         let mut sent_at = clock::now();
         loop {
             let left = sent_at + round - clock::now();
+            let left = self.inputs.runtime_waits.round().map_or(left, |round| round.min(left));
             let was_woken = self.inputs.perf.wait(Duration::from(left.max(Nanos::from_millis(1))));
             handed_over.try_iter().for_each(|events| self.inputs.perf.adopt(events));
             if control.is_stopped() {
@@ -119,11 +122,13 @@ impl Worker {
     }
 
     fn read_rings(&mut self, now: Nanos) {
-        let Inputs { perf, ebpf, share } = &mut self.inputs;
+        let Inputs { perf, ebpf, share, runtime_waits } = &mut self.inputs;
         self.collector.begin_round();
+        let earlier = self.collector.batch.records.len();
         let perf_switches = perf.drain(now, &mut self.collector);
         let (switches, is_filling) =
             ebpf.as_mut().map(|rings| rings.drain(&mut self.collector)).unwrap_or_default();
+        runtime_waits.update(&self.collector.batch.records[earlier..], now);
         if is_filling || !self.collector.batch.mappings.is_empty() {
             self.quick_until = now + QUICK_FOR;
         }

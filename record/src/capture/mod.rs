@@ -8,6 +8,7 @@ mod drain;
 mod ebpf;
 mod perf;
 mod rate_limit;
+mod runtime_waits;
 mod targets;
 mod tracer;
 mod window;

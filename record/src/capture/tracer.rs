@@ -14,6 +14,7 @@ use super::perf::{
     Tracepoints, counters,
 };
 use super::rate_limit::HostShare;
+use super::runtime_waits::RuntimeWaits;
 use super::targets::Selection;
 use super::window::Window;
 use crate::backlog::Backlog;
@@ -21,6 +22,7 @@ use crate::host::cgroup::Cgroup;
 use crate::host::{clock, cpus, proc};
 use crate::probe::Prober;
 use crate::raw::{Batch, CounterGroups, SiteRequest};
+use crate::runtimes::Runtimes;
 use crate::verdicts::Verdicts;
 use crate::{ByteSize, Capture, Control, Error, Notice, Options};
 
@@ -29,6 +31,7 @@ pub struct Outlets {
     pub batches: Sender<Batch>,
     pub backlog: Backlog,
     pub verdicts: Verdicts,
+    pub runtimes: Runtimes,
     pub control: Control,
 }
 
@@ -90,17 +93,22 @@ impl Tracer {
         }
         let (rings, readers) = Rings::map(&factory, &cpus, &kinds, sizes, notices)?;
 
-        let Outlets { batches, backlog, verdicts, control } = outlets;
+        let Outlets { batches, backlog, verdicts, runtimes, control } = outlets;
         let no_thread = |source| Error::from_kernel("start a thread", source);
         let mut perf = PerfRings::new(readers, factory.parser(), verdicts);
+        let prober = || {
+            Prober::spawn_urgent(options, runtimes.clone(), backlog.clone(), batches.clone())
+                .map_err(no_thread)
+        };
         if let Some(rate) = options.max_stack_rate.filter(|_| programs.is_none()) {
-            let prober = Prober::spawn_urgent(options, backlog.clone(), batches.clone());
-            perf.limit_rate(rate, LongWaits::new(prober.map_err(no_thread)?));
+            perf.limit_rate(rate, LongWaits::new(prober()?));
         }
+        let runtime_waits = RuntimeWaits::new(prober()?, runtimes);
         let share =
             options.max_stack_rate.map(|rate| HostShare::new(rate, cpus.len(), clock::now()));
-        let drain = Drain::spawn(Inputs { perf, ebpf, share }, backlog, control, batches)
-            .map_err(no_thread)?;
+        let drain =
+            Drain::spawn(Inputs { perf, ebpf, share, runtime_waits }, backlog, control, batches)
+                .map_err(no_thread)?;
         let coverage = Coverage {
             capture: if programs.is_some() { Capture::Ebpf } else { Capture::Perf },
             cpus,

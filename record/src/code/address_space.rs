@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use offtrace_format::Nanos;
 
 use super::jit_map::Entry;
-use super::{Binary, JitMap};
+use super::{Binary, BinaryId, Call, JitMap, Rule};
+use crate::runtimes::Runtime;
 
 /// Only `[vsyscall]` lies above this.
 const KERNEL_HALF: u64 = 1 << 63;
@@ -41,6 +43,17 @@ impl Location<'_> {
     pub fn lookup_offset(&self) -> u64 {
         self.offset.saturating_sub(self.is_return.into())
     }
+
+    /// How its frame leads to the caller.
+    #[inline]
+    pub fn rule(&self) -> Rc<Rule> {
+        self.binary.rule(self.offset, self.is_return)
+    }
+
+    /// The call that ends here, if there is one.
+    pub fn call(self) -> Option<Call> {
+        self.binary.call_before(self.offset)
+    }
 }
 
 /// The code of one process at one time.
@@ -64,6 +77,8 @@ pub struct AddressSpace {
     mappings: Rc<BTreeMap<u64, Mapping>>,
     /// Some of its code is not from an ELF file.
     pub has_jit_code: bool,
+    /// Its interpreter or virtual machine, and the binary that that is in.
+    pub runtime: Option<(Arc<Runtime>, BinaryId)>,
 }
 
 impl AddressSpace {
@@ -74,6 +89,12 @@ impl AddressSpace {
             return false;
         }
         self.has_jit_code |= !new.binary.is_elf() && new.start < KERNEL_HALF;
+        let mapped = new.file_offset..new.file_offset.saturating_add(new.end - new.start);
+        if let Some(runtime) = new.binary.runtime(mapped, new.start)
+            && self.runtime.as_ref().is_none_or(|(known, _)| **known != runtime)
+        {
+            self.runtime = Some((runtime.into(), new.binary.id));
+        }
         let mappings = Rc::make_mut(&mut self.mappings);
         let mut is_change = false;
         while let Some((&start, _)) =
@@ -127,7 +148,6 @@ mod tests {
     use offtrace_format::ModuleKind;
 
     use super::*;
-    use crate::code::BinaryId;
 
     #[test]
     fn a_new_mapping_cuts_a_hole_into_an_old_one() {

@@ -1,17 +1,21 @@
 //! One file of code, and what has been read from it so far.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::fs::File;
 use std::ops::Range;
+use std::rc::Rc;
 
-use offtrace_format::{Module, ModuleKind, Text, Tid};
+use offtrace_format::{CodeRange, Module, ModuleKind, Text, Tid};
+use rustc_hash::FxHashMap;
 
+use super::call::Call;
 use super::elf::{Elf, SymbolKind};
-use super::extra_symbols;
 use super::open::Identity;
+use super::rules::{self, Rule, UnwindTable};
 use super::symbol_table::SymbolTable;
-use super::unwind_table::{Cursor, Rule, Step, UnwindTable};
+use super::{extra_symbols, go_symbols};
 use crate::raw::{MappedFile, Stamp};
+use crate::runtimes::Runtime;
 
 /// Never reused within a recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,14 +40,19 @@ pub struct Binary {
     root: String,
     functions: Symbols,
     variables: Symbols,
-    unwind_table: OnceCell<Option<UnwindTable>>,
+    eh_frame: OnceCell<Option<UnwindTable>>,
+    debug_frame: OnceCell<Option<UnwindTable>>,
+    rules: RefCell<FxHashMap<(u64, bool), Rc<Rule>>>,
+    runtime: OnceCell<Option<Runtime>>,
+    calls: RefCell<FxHashMap<u64, Option<Call>>>,
 }
 
 impl Binary {
     pub fn new(id: BinaryId, kind: ModuleKind, path: Text, file: Option<File>, by: Tid) -> Self {
         let is_missing = kind == ModuleKind::File && file.is_none();
         let (elf, root) = (file.and_then(Elf::open), format!("/proc/{by}/root"));
-        let (functions, variables, unwind_table) = Default::default();
+        let (functions, variables, eh_frame, debug_frame, rules, calls, runtime) =
+            Default::default();
         Self {
             id,
             kind,
@@ -54,7 +63,11 @@ impl Binary {
             root,
             functions,
             variables,
-            unwind_table,
+            eh_frame,
+            debug_frame,
+            rules,
+            calls,
+            runtime,
         }
     }
 
@@ -97,10 +110,7 @@ impl Binary {
     #[inline]
     pub fn data_address(&self, mapped: Range<u64>, distance: u64) -> Option<u64> {
         let elf = self.elf.as_ref()?;
-        let code = elf.segments.iter().find(|code| {
-            code.offset < mapped.end && mapped.start < code.offset.saturating_add(code.size)
-        })?;
-        let start = code.address.wrapping_sub(code.offset).wrapping_add(mapped.start);
+        let start = self.own_address(mapped)?;
         start.checked_add(distance).filter(|at| elf.writable.iter().any(|data| data.contains(at)))
     }
 
@@ -113,14 +123,18 @@ impl Binary {
         let elf = self.elf.as_ref()?;
         let symbols = if kind == SymbolKind::Function { &self.functions } else { &self.variables };
         symbols.own.get_or_init(|| elf.symbols(kind)).find(address).or_else(|| {
-            let find = || extra_symbols::find(elf, self.path.as_bytes(), &self.root, kind);
+            let find = || {
+                let is_go = elf.is_go() && kind == SymbolKind::Function;
+                let found = extra_symbols::find(elf, self.path.as_bytes(), &self.root, kind);
+                found.or_else(|| is_go.then(|| go_symbols::read(elf))?).unwrap_or_default()
+            };
             (!elf.has_all_symbols).then(|| symbols.extra.get_or_init(find))?.find(address)
         })
     }
 
     /// The extent of the function that covers `offset`, even in a stripped file.
     pub fn function(&self, offset: u64) -> Option<Range<u64>> {
-        let described = self.table_at(offset).and_then(|(table, address)| {
+        let described = self.in_tables(offset, |table, address| {
             let range = table.function(address)?;
             Some(
                 offset.checked_sub(address - range.start)?
@@ -131,15 +145,45 @@ impl Binary {
     }
 
     /// How the frame of the code at `offset` leads to its caller.
-    pub fn rule(&self, offset: u64) -> Rule {
-        let rule = self.table_at(offset).map_or(Rule::Unknown, |(table, at)| table.rule(at));
-        let is_entry = || self.elf.as_ref().is_some_and(|elf| elf.is_entry_stub(offset));
-        if rule == Rule::Unknown && is_entry() { Rule::Root } else { rule }
+    #[inline]
+    pub fn rule(&self, offset: u64, is_return: bool) -> Rc<Rule> {
+        // All of a runtime's code has one rule.
+        let place = if self.is_elf() { (offset, is_return) } else { (0, false) };
+        self.rules.borrow_mut().entry(place).or_insert_with(|| self.find_rule(place).into()).clone()
     }
 
-    /// Applies the file's unwind table to `cursor`, whose code is at `offset`.
-    pub fn step(&self, offset: u64, cursor: &Cursor, read: impl FnMut(u64) -> Option<u64>) -> Step {
-        self.table_at(offset).map_or(Step::Failed, |(table, at)| table.step(at, cursor, read))
+    fn find_rule(&self, (offset, is_return): (u64, bool)) -> Rule {
+        let Some(elf) = &self.elf else {
+            return if self.is_missing { Rule::Unknown } else { Rule::FramePointer };
+        };
+        let inside = offset.saturating_sub(is_return.into());
+        if self.code(offset).is_some_and(rules::is_signal_return) {
+            return Rule::Signal;
+        } else if let Some(rule) = self.in_tables(inside, UnwindTable::rule) {
+            return rule;
+        } else if elf.is_entry_stub(inside) {
+            return Rule::Root;
+        }
+        match self.symbol(inside) {
+            Some((_, name)) if elf.is_go() && name.contains(&b'.') => Rule::FramePointer,
+            // V8 compiles these ahead of time, to the conventions of its JIT code.
+            Some((_, name)) if name.starts_with(b"Builtins_") => Rule::FramePointer,
+            #[cfg(target_arch = "x86_64")]
+            symbol if elf.is_64_bit => {
+                let read = |at: u64, bytes: u64| {
+                    elf.read(
+                        at.min(elf.identity.size)..at.saturating_add(bytes).min(elf.identity.size),
+                    )
+                };
+                rules::infer((offset, is_return), symbol.map(|(range, _)| range.start), read)
+            }
+            _ => Rule::Unknown,
+        }
+    }
+
+    pub fn call_before(&self, offset: u64) -> Option<Call> {
+        let read = || Call::ending(self.code(offset.checked_sub(7)?)?, offset);
+        self.is_elf().then(|| *self.calls.borrow_mut().entry(offset).or_insert_with(read))?
     }
 
     /// Machine code.
@@ -147,9 +191,52 @@ impl Binary {
         self.elf.as_ref()?.read(offset..offset.checked_add(N as u64)?)?.try_into().ok()
     }
 
-    fn table_at(&self, offset: u64) -> Option<(&UnwindTable, u64)> {
+    fn in_tables<T>(
+        &self,
+        offset: u64,
+        find: impl Fn(&UnwindTable, u64) -> Option<T>,
+    ) -> Option<T> {
+        let elf = self.elf.as_ref().filter(|elf| elf.is_64_bit)?;
+        let address = elf.address_of(offset)?;
+        let eh_frame = self.eh_frame.get_or_init(|| elf.eh_frame().map(UnwindTable::new));
+        eh_frame.as_ref().and_then(|table| find(table, address)).or_else(|| {
+            let read = || elf.debug_frame().map(UnwindTable::new);
+            find(self.debug_frame.get_or_init(read).as_ref()?, address)
+        })
+    }
+
+    /// The interpreter or virtual machine that it is, where its bytes `mapped` lie at `start`.
+    pub fn runtime(&self, mapped: Range<u64>, start: u64) -> Option<Runtime> {
         let elf = self.elf.as_ref()?;
-        let table = self.unwind_table.get_or_init(|| UnwindTable::new(elf.eh_frame()?));
-        Some((table.as_ref()?, elf.address_of(offset)?))
+        let find = || {
+            // A program can embed one under any name. Libraries are too many to read them all.
+            let name = self.path.as_bytes().rsplit(|&byte| byte == b'/').next()?;
+            let is_library = memchr::memmem::find(name, b".so").is_some();
+            (!is_library || name.starts_with(b"libpython") || name.starts_with(b"libjvm"))
+                .then(|| elf.runtime())?
+        };
+        let runtime = self.runtime.get_or_init(find).as_ref()?;
+        Some(runtime.loaded_at(start.wrapping_sub(self.own_address(mapped)?)))
+    }
+
+    /// What its tables call the start of a mapping of its code.
+    #[inline]
+    fn own_address(&self, mapped: Range<u64>) -> Option<u64> {
+        let code = self.elf.as_ref()?.segments.iter().find(|code| {
+            code.offset < mapped.end && mapped.start < code.offset.saturating_add(code.size)
+        })?;
+        Some(code.address.wrapping_sub(code.offset).wrapping_add(mapped.start))
+    }
+
+    /// The file offset of the code that is loaded at `distance` from the file's start.
+    pub fn code_offset(&self, distance: Range<u64>) -> Option<u64> {
+        let elf = self.elf.as_ref()?;
+        let (start, end) =
+            (elf.base.checked_add(distance.start)?, elf.base.checked_add(distance.end)?);
+        let is_covered = |code: &&CodeRange| {
+            code.address < end && start < code.address.saturating_add(code.size)
+        };
+        let code = elf.segments.iter().find(is_covered)?;
+        Some(start.wrapping_sub(code.address).wrapping_add(code.offset))
     }
 }

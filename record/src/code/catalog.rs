@@ -1,6 +1,7 @@
 //! Gives all mappings of one file the same [`Binary`], so that its tables are read once.
 
 use std::fs::File;
+use std::ops::Range;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
@@ -32,6 +33,15 @@ pub struct Catalog {
 impl Catalog {
     /// Opens the file now, while it exists. It is parsed when a stack first needs it.
     pub fn resolve(&mut self, mapped: &MappedFile, by: &Stamp) -> Mapping {
+        let file = self.resolve_file(mapped, by);
+        let Some(Range { start, end }) = mapped.code_copy else { return file };
+        match file.binary.code_offset(start - mapped.start..end - mapped.start) {
+            Some(file_offset) => Mapping { start, end, file_offset, ..file },
+            None => self.resolve_file(&MappedFile { start, end, inode: 0, ..mapped.clone() }, by),
+        }
+    }
+
+    fn resolve_file(&mut self, mapped: &MappedFile, by: &Stamp) -> Mapping {
         let MappedFile { start, end, .. } = *mapped;
         let path = mapped.path.as_bytes();
         // A 32-bit process has another vDSO, and has it below 4 GiB.

@@ -6,14 +6,19 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use memchr::memmem;
 use object::elf::{self, FileHeader32, FileHeader64};
+use object::pod::slice_from_bytes;
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian, ReadCache};
 use offtrace_format::CodeRange;
 
+use super::loaded_tables;
 use super::open::{Identity, Located};
+use super::rules::FrameSection;
 use super::symbol_table::{Entry, SymbolTable};
 use crate::raw::{MappedFile, Stamp, until_nul};
+use crate::runtimes::{Language, Runtime};
 
 const LE: LittleEndian = LittleEndian;
 /// A table above this size is left unread.
@@ -24,21 +29,35 @@ const MAX_CODE_SEGMENTS: usize = 64;
 const MAX_BUILD_ID_BYTES: usize = 64;
 /// The start-up code of a dynamic loader has no unwind information, and is shorter than this.
 const ENTRY_STUB_BYTES: u64 = 96;
+/// The sections that are read by name.
+const SECTIONS: [&str; 8] = [
+    ".gnu_debuglink",
+    ".gnu_debugdata",
+    ".debug_frame",
+    ".go.buildinfo",
+    ".go.module",
+    ".gopclntab",
+    ".data.rel.ro.gopclntab",
+    ".data.rel.ro",
+];
 
 pub struct Elf {
     source: Source,
     pub identity: Identity,
     pub build_id: Vec<u8>,
-    is_64_bit: bool,
+    pub is_64_bit: bool,
+    /// The address of the file's first byte.
+    pub base: u64,
     entry: u64,
     pub segments: Vec<CodeRange>,
     /// The addresses of `.data` and `.bss`.
     pub writable: Vec<Range<u64>>,
     /// `.symtab`, or else `.dynsym`, and its names.
     symbol_sections: Option<(Range<u64>, Range<u64>)>,
+    /// `.dynsym` and its names.
+    exports: Option<(Range<u64>, Range<u64>)>,
     eh_frame: Option<(Range<u64>, u64)>,
-    debug_link: Option<Range<u64>>,
-    debug_data: Option<Range<u64>>,
+    sections: Vec<(&'static str, Range<u64>)>,
     /// It has `.symtab`, so no other file knows more.
     pub has_all_symbols: bool,
 }
@@ -53,11 +72,6 @@ enum Source {
 pub enum SymbolKind {
     Function,
     Variable,
-}
-
-pub struct EhFrame {
-    pub bytes: Vec<u8>,
-    pub address: u64,
 }
 
 impl Elf {
@@ -110,17 +124,24 @@ impl Elf {
             build_id(section.notes(LE, data).ok()??)
         };
         let build_id = in_segment().or_else(in_section).unwrap_or_default();
-        let symbol_sections = [elf::SHT_SYMTAB, elf::SHT_DYNSYM].into_iter().find_map(|kind| {
+        let table = |kind| {
             let symbols = sections.iter().find(|section| section.sh_type(LE) == kind)?;
             let names = sections.section(symbols.link(LE)).ok()?;
             Some((extent(symbols.file_range(LE)?), extent(names.file_range(LE)?)))
-        });
+        };
+        let exports = table(elf::SHT_DYNSYM).or_else(|| loaded_tables::symbols(programs, data));
+        let symbol_sections = table(elf::SHT_SYMTAB).or(exports.clone());
         let eh_frame = sections.section_by_name(LE, b".eh_frame").and_then(|(_, section)| {
             Some((extent(section.file_range(LE)?), section.sh_addr(LE).into()))
         });
-        let named =
-            |name: &[u8]| Some(extent(sections.section_by_name(LE, name)?.1.file_range(LE)?));
-        let (debug_link, debug_data) = (named(b".gnu_debuglink"), named(b".gnu_debugdata"));
+        let eh_frame = eh_frame.or_else(|| loaded_tables::eh_frame(programs, data));
+        let named = |name: &'static str| {
+            let (_, section) = sections.section_by_name(LE, name.as_bytes())?;
+            let is_plain = !section.sh_flags(LE).contains(elf::SHF_COMPRESSED);
+            Some((name, extent(section.file_range(LE).filter(|_| is_plain)?)))
+        };
+        let first = programs.iter().find(|of| of.p_type(LE) == elf::PT_LOAD);
+        let base = first.map_or(0, |of| of.p_vaddr(LE).into().wrapping_sub(of.file_range(LE).0));
         let has_all_symbols = sections.iter().any(|section| section.sh_type(LE) == elf::SHT_SYMTAB);
         let (is_64_bit, entry) = (header.is_type_64(), header.e_entry(LE).into());
         Some(Self {
@@ -131,9 +152,10 @@ impl Elf {
             segments,
             writable,
             symbol_sections,
+            exports,
             eh_frame,
-            debug_link,
-            debug_data,
+            base,
+            sections: SECTIONS.into_iter().filter_map(named).collect(),
             has_all_symbols,
             source: Source::Open(file),
         })
@@ -169,20 +191,55 @@ impl Elf {
         self.source = Source::Mapped(mapped.clone(), *by);
     }
 
+    /// The content of one of the `SECTIONS`.
+    pub fn section(&self, name: &str) -> Option<Vec<u8>> {
+        self.read(self.extent(name)?)
+    }
+
+    fn extent(&self, name: &str) -> Option<Range<u64>> {
+        self.sections.iter().find(|section| section.0 == name).map(|section| section.1.clone())
+    }
+
+    pub fn is_go(&self) -> bool {
+        self.extent(".go.buildinfo").is_some()
+    }
+
     /// The name of its separate debug file.
     pub fn debug_link(&self) -> Option<Vec<u8>> {
-        let section =
-            self.read(self.debug_link.clone().filter(|range| range.end - range.start < 4096)?)?;
-        Some(until_nul(&section).to_vec())
+        let link = self.extent(".gnu_debuglink").filter(|range| range.end - range.start < 4096)?;
+        Some(until_nul(&self.read(link)?).to_vec())
     }
 
-    pub fn debug_data(&self) -> Option<Vec<u8>> {
-        self.read(self.debug_data.clone()?)
+    pub fn eh_frame(&self) -> Option<FrameSection> {
+        let (range, address) = self.eh_frame.clone()?;
+        Some(FrameSection { bytes: self.read(range)?, address: Some(address) })
     }
 
-    pub fn eh_frame(&self) -> Option<EhFrame> {
-        let (range, address) = self.eh_frame.clone().filter(|_| self.is_64_bit)?;
-        Some(EhFrame { bytes: self.read(range)?, address })
+    /// Go has one, but its code is followed by frame pointer: only that leads from stack to stack.
+    pub fn debug_frame(&self) -> Option<FrameSection> {
+        let bytes = (!self.is_go()).then(|| self.section(".debug_frame"))??;
+        Some(FrameSection { bytes, address: None })
+    }
+
+    /// The interpreter or virtual machine that it is, at its own addresses.
+    pub fn runtime(&self) -> Option<Runtime> {
+        let (symbols, names) = self.exports.clone().filter(|_| self.is_64_bit)?;
+        let names = self.read(names)?;
+        let is_named = |language: &Language| memmem::find(&names, language.symbols()[0].as_bytes());
+        let language = Language::ALL.into_iter().find(|language| is_named(language).is_some())?;
+        let table = self.read(symbols)?;
+        let (table, _) = slice_from_bytes::<elf::Sym64<_>>(
+            &table,
+            table.len() / size_of::<elf::Sym64<LittleEndian>>(),
+        )
+        .ok()?;
+        let wanted = |symbol: &elf::Sym64<LittleEndian>| {
+            let name = until_nul(names.get(symbol.st_name(LE) as usize..)?);
+            let name = language.symbols().iter().find(|wanted| wanted.as_bytes() == name)?;
+            (!symbol.is_undefined(LE)).then_some((*name, symbol.st_value(LE)))
+        };
+        let runtime = Runtime { language, symbols: table.iter().filter_map(wanted).collect() };
+        runtime.address(language.symbols()[0]).map(|_| runtime)
     }
 
     pub fn symbols(&self, kind: SymbolKind) -> SymbolTable {
@@ -221,7 +278,7 @@ fn entries<Symbol: Sym<Endian = LittleEndian>>(
     table: &[u8],
     kind: SymbolKind,
 ) -> Option<Vec<Entry>> {
-    let symbols = object::pod::slice_from_all_bytes::<Symbol>(table).ok()?;
+    let symbols = slice_from_bytes::<Symbol>(table, table.len() / size_of::<Symbol>()).ok()?.0;
     let entry = |symbol: &Symbol| {
         let is_wanted = match kind {
             SymbolKind::Function => [elf::STT_FUNC, elf::STT_NOTYPE].contains(&symbol.st_type()),

@@ -18,7 +18,7 @@ const MAX_UNPACKED_BYTES: u64 = 64 << 20;
 const MAX_XZ_MEMORY_KIB: u32 = 80 << 10;
 
 /// `root` is that of a process that maps the binary.
-pub fn find(elf: &Elf, path: &[u8], root: &str, kind: SymbolKind) -> SymbolTable {
+pub fn find(elf: &Elf, path: &[u8], root: &str, kind: SymbolKind) -> Option<SymbolTable> {
     let debug_file = || {
         let places = debug_paths(elf, Path::new(OsStr::from_bytes(path)))?;
         let files = [root, "/"]
@@ -27,10 +27,7 @@ pub fn find(elf: &Elf, path: &[u8], root: &str, kind: SymbolKind) -> SymbolTable
         let mut files = files.filter_map(|handle| Elf::open(reopen(&handle)?));
         files.find(|found| found.build_id == elf.build_id)
     };
-    debug_file()
-        .or_else(|| mini_debug_info(elf))
-        .map(|found| found.symbols(kind))
-        .unwrap_or_default()
+    debug_file().or_else(|| mini_debug_info(elf)).map(|found| found.symbols(kind))
 }
 
 fn debug_paths(elf: &Elf, path: &Path) -> Option<Vec<PathBuf>> {
@@ -48,7 +45,7 @@ fn debug_paths(elf: &Elf, path: &Path) -> Option<Vec<PathBuf>> {
 
 /// An ELF file with only a symbol table, packed with xz into `.gnu_debugdata`.
 fn mini_debug_info(elf: &Elf) -> Option<Elf> {
-    let packed = elf.debug_data()?;
+    let packed = elf.section(".gnu_debugdata")?;
     let mut file = File::from(memfd_create("debugdata", MemfdFlags::CLOEXEC).ok()?);
     let unpacked = lzma_rust2::XzReader::new_mem_limit(packed.as_slice(), false, MAX_XZ_MEMORY_KIB);
     io::copy(&mut unpacked.take(MAX_UNPACKED_BYTES), &mut file).ok()?;

@@ -2,20 +2,24 @@
 
 mod address_space;
 mod binary;
+mod call;
 mod catalog;
 mod elf;
 mod extra_symbols;
+mod go_symbols;
 mod jit_map;
 mod kernel;
+mod loaded_tables;
 mod open;
+mod rules;
 mod symbol_table;
-mod unwind_table;
 
 pub use address_space::{AddressSpace, Code, Location, Mapping};
 pub use binary::{Binary, BinaryId};
+pub use call::Call;
 pub use catalog::{ANONYMOUS, Catalog};
 pub use elf::{build_id_of, build_id_path};
 pub use jit_map::JitMap;
 pub use kernel::KernelSymbols;
 pub use open::{follow_in_root, open_in_root, reopen};
-pub use unwind_table::{Cursor, Rule, Step};
+pub use rules::{Cursor, Rule, Step};

@@ -163,15 +163,40 @@ fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
 
 /// The executable mappings of the thread's process. It takes the target's mmap lock.
 pub fn executable_mappings(tid: Tid) -> Vec<MappedFile> {
-    let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
-    maps.split(|&byte| byte == b'\n').filter_map(parse_executable_mapping).collect()
+    executable_among(&fs::read(format!("/proc/{tid}/maps")).unwrap_or_default())
 }
 
-/// The extent of each of the process's mappings, in order. It takes the target's mmap lock.
-pub fn mapped_ranges(tid: Tid) -> Vec<Range<u64>> {
+/// A loader that wants huge pages replaces a file's code with a copy. That shows as memory
+/// without a lasting file, between two parts of one file.
+fn executable_among(maps: &[u8]) -> Vec<MappedFile> {
+    let all: Vec<_> = parse_mappings(maps).collect();
+    let (mut executable, mut file_start) = (Vec::<MappedFile>::new(), None::<&MappedFile>);
+    // The entries since the last part of the file that `file_start` begins.
+    let mut inside_from = 0;
+    for (mapping, rights) in &all {
+        let is_lasting = mapping.inode != 0 && !mapping.path.as_bytes().ends_with(b" (deleted)");
+        let same_file =
+            file_start.filter(|first| (first.inode, &first.path) == (mapping.inode, &mapping.path));
+        if let Some(first) = same_file.filter(|_| mapping.file_offset != 0) {
+            for copy in &mut executable[inside_from..] {
+                *copy = MappedFile { code_copy: Some(copy.start..copy.end), ..first.clone() };
+            }
+        } else if is_lasting {
+            file_start = Some(mapping).filter(|first| first.file_offset == 0);
+        }
+        executable.extend(rights.contains('x').then(|| mapping.clone()));
+        if is_lasting {
+            inside_from = executable.len();
+        }
+    }
+    executable
+}
+
+/// The extent of each mapping that can hold a stack, in order. It takes the target's mmap lock.
+pub fn writable_ranges(tid: Tid) -> Vec<Range<u64>> {
     let maps = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
-    let first_word = |line| parse_range(<[u8]>::split(line, |&byte| byte == b' ').next()?);
-    maps.split(|&byte| byte == b'\n').filter_map(first_word).collect()
+    let writable = parse_mappings(&maps).filter(|(_, rights)| rights.contains('w'));
+    writable.map(|(mapping, _)| mapping.start..mapping.end).collect()
 }
 
 fn parse_range(field: &[u8]) -> Option<Range<u64>> {
@@ -179,19 +204,16 @@ fn parse_range(field: &[u8]) -> Option<Range<u64>> {
     Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
 }
 
-fn parse_executable_mapping(line: &[u8]) -> Option<MappedFile> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut next = || str::from_utf8(fields.next()?).ok();
-    let (range, permissions, offset, _device, inode) =
-        (next()?, next()?, next()?, next()?, next()?);
-    let Range { start, end } =
-        parse_range(range.as_bytes()).filter(|_| permissions.contains('x'))?;
-    Some(MappedFile {
-        start,
-        end,
-        file_offset: u64::from_str_radix(offset, 16).ok()?,
-        inode: inode.parse().ok()?,
-        path: Text::new(fields.next().unwrap_or_default().trim_ascii_start()),
+/// Each with its rights, such as `r-xp`.
+fn parse_mappings(maps: &[u8]) -> impl Iterator<Item = (MappedFile, &str)> {
+    maps.split(|&byte| byte == b'\n').filter_map(|line| {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut next = || str::from_utf8(fields.next()?).ok();
+        let (range, rights, offset, _device, inode) = (next()?, next()?, next()?, next()?, next()?);
+        let Range { start, end } = parse_range(range.as_bytes())?;
+        let (file_offset, inode) = (u64::from_str_radix(offset, 16).ok()?, inode.parse().ok()?);
+        let path = Text::new(fields.next().unwrap_or_default().trim_ascii_start());
+        Some((MappedFile { start, end, file_offset, inode, path, code_copy: None }, rights))
     })
 }
 
@@ -208,8 +230,20 @@ mod tests {
             file_offset: 0x26000,
             inode: 131,
             path: Text::new(b"/opt/my app/\xff.so (deleted)"),
+            code_copy: None,
         };
-        assert_eq!(parse_executable_mapping(line), Some(expected));
-        assert_eq!(parse_executable_mapping(b"7f00-7f80 rw-p 00000000 00:00 0 "), None);
+        assert_eq!(executable_among(line), [expected]);
+        assert_eq!(executable_among(b"7f00-7f80 rw-p 00000000 00:00 0 "), []);
+    }
+
+    #[test]
+    fn only_code_between_two_parts_of_a_file_is_a_copy_of_its_code() {
+        let copies = |last: &str| {
+            let maps = format!("10-20 r--p 0 0:0 7 /a\n20-30 r-xp 0 0:0 0 \n30-40 r--p {last}");
+            Vec::from_iter(executable_among(maps.as_bytes()).into_iter().map(|of| of.code_copy))
+        };
+        assert_eq!(copies("20 0:0 7 /a"), [Some(0x20..0x30)]);
+        assert_eq!(copies("0 0:0 7 /a"), [None]);
+        assert_eq!(copies("20 0:0 8 /b"), [None]);
     }
 }

@@ -6,14 +6,18 @@ use std::cell::OnceCell;
 use std::hash::Hasher;
 use std::ops::Range;
 
-use offtrace_format::{Frame, FrameId, Module, ModuleId, ModuleKind, Stack, StackId, Symbol, Text};
+use offtrace_format::{
+    Frame, FrameId, MAX_STACK_FRAMES, Module, ModuleId, ModuleKind, Stack, StackId, Symbol, Text,
+};
 use rustc_hash::{FxHashMap, FxHasher};
 
 use crate::anomaly::{Anomalies, AnomalyKind};
 use crate::calls::Role;
 use crate::code::{ANONYMOUS, BinaryId, Code, KernelSymbols, Location};
 use crate::raw::StackSnapshot;
-use crate::unwind::{Unwinder, UserStack};
+use crate::runtime_stack::{RuntimeStack, SourceFrame};
+use crate::runtimes::Language;
+use crate::unwind::{NativeFrame, Unwinder, UserFrame, UserStack, weave};
 pub use definitions::Definitions;
 
 /// What a snapshot comes to.
@@ -26,6 +30,16 @@ pub struct Interned {
     /// sample and for a reading of `/proc`, whose kernel frames differ.
     pub user_hash: Option<u64>,
     pub has_jit_code: bool,
+    pub has_runtime_frames: bool,
+    pub lack: Option<Lack>,
+}
+
+/// What a stack lacks that can still be read while its wait lasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lack {
+    /// The memory from this address up.
+    Memory(u64),
+    RuntimeFrames,
 }
 
 pub struct Interner {
@@ -88,24 +102,86 @@ impl Interner {
         let code = code.filter(|_| call != Role::LoadsProgram);
         let user =
             code.map_or_else(UserStack::default, |code| self.unwinder.unwind(snapshot, code));
+        let is_named_by_jit =
+            |frame: &NativeFrame| code.and_then(|code| code.jit_entry(&frame.location)).is_some();
+        let runtime = code.and_then(|code| code.space.runtime.as_ref());
+        let is_in_runtime = runtime.is_some_and(|(runtime, binary)| match runtime.language {
+            // Its perf trampolines, where they are on, have named the functions already.
+            Language::Python => {
+                user.frames.iter().any(|frame| frame.location.binary.id == *binary)
+                    && !user.frames.iter().any(is_named_by_jit)
+            }
+            Language::Java => user.frames.iter().any(|frame| !frame.location.binary.is_elf()),
+        });
+        let runtime = snapshot.runtime.as_deref().filter(|_| is_in_runtime || user.truncated);
         self.stack.truncated = user.truncated;
-        self.stack.user.clear();
-        let mut hasher = FxHasher::default();
-        for location in user.locations.iter().rev() {
-            hasher.write_u64(location.address);
-            let frame = match code.and_then(|code| code.jit_entry(location)) {
-                Some(entry) => self.jit_frame(location, (entry.code.clone(), &entry.name)),
-                None => self.user_frame(location),
-            };
-            self.stack.user.push(frame);
+        match runtime {
+            Some(runtime) => {
+                let frames = weave(&user.frames, runtime);
+                self.stack.truncated |= runtime.truncated || frames.len() > MAX_STACK_FRAMES;
+                self.user_part(frames.into_iter().take(MAX_STACK_FRAMES), code);
+            }
+            None => {
+                self.user_part(user.frames.iter().map(|of| UserFrame::Native(of.location)), code)
+            }
         }
+        let mut hasher = FxHasher::default();
+        user.frames.iter().for_each(|frame| hasher.write_u64(frame.location.address));
+        let is_exact = self.unwinder.is_exact() && !user.truncated;
+        let has_jit_code = user.frames.iter().any(|frame| !frame.location.binary.is_elf());
         let is_empty = self.stack.user.is_empty() && self.stack.kernel.is_empty();
         Interned {
             stack: (!is_empty).then(|| self.definitions.stack(&self.stack)),
             call,
-            user_hash: (self.unwinder.is_exact() && !user.truncated).then(|| hasher.finish()),
-            has_jit_code: user.locations.iter().any(|location| !location.binary.is_elf()),
+            // A walk that is led past JIT code passes other addresses than one that is not.
+            user_hash: (is_exact && !(has_jit_code && runtime.is_some())).then(|| hasher.finish()),
+            has_jit_code,
+            lack: match user.missing_memory {
+                _ if is_in_runtime && runtime.is_none() => Some(Lack::RuntimeFrames),
+                address => address.map(Lack::Memory),
+            },
+            has_runtime_frames: runtime.is_some(),
         }
+    }
+
+    /// A stack of interpreted functions alone.
+    pub fn intern_running(&mut self, runtime: &RuntimeStack) -> StackId {
+        self.stack.kernel.clear();
+        self.stack.truncated = false;
+        self.user_part(runtime.frames().take(MAX_STACK_FRAMES).map(UserFrame::Source), None);
+        self.definitions.stack(&self.stack)
+    }
+
+    /// `stack` with the kernel frames of `sampled`, which `/proc` tells only in part.
+    pub fn with_kernel_frames(&mut self, stack: StackId, sampled: StackId) -> StackId {
+        self.stack.clone_from(self.definitions.stack_by_id(stack));
+        self.stack.kernel.clone_from(&self.definitions.stack_by_id(sampled).kernel);
+        self.definitions.stack(&self.stack)
+    }
+
+    /// `frames` run from the leaf.
+    fn user_part<'a>(&mut self, frames: impl Iterator<Item = UserFrame<'a>>, code: Option<Code>) {
+        self.stack.user.clear();
+        for frame in frames {
+            let frame = match frame {
+                UserFrame::Native(location) => match code.and_then(|of| of.jit_entry(&location)) {
+                    Some(entry) => self.jit_frame(&location, (entry.code.clone(), &entry.name)),
+                    None => self.user_frame(&location),
+                },
+                UserFrame::Source(frame) => self.source_frame(frame),
+                UserFrame::GcPause => self.definitions.frame(Frame::Name("[gc pause]".into())),
+            };
+            self.stack.user.push(frame);
+        }
+        self.stack.user.reverse();
+    }
+
+    fn source_frame(&mut self, SourceFrame { function, file, line }: &SourceFrame) -> FrameId {
+        let (kind, path) = (ModuleKind::Source, file.clone());
+        let module =
+            self.definitions.module(Module { kind, path, build_id: Vec::new(), code: Vec::new() });
+        let symbol = Some((0..u32::MAX.into(), function.as_bytes()));
+        code_frame(&mut self.definitions, module, (*line).into(), false, symbol)
     }
 
     /// Returns the most important role among the frames.
@@ -129,7 +205,7 @@ impl Interner {
             self.stack.kernel.push(self.definitions.frame(Frame::Name(name.clone())));
             call = call.max(Role::of(name.as_bytes()));
         }
-        self.stack.kernel.truncate(offtrace_format::MAX_STACK_FRAMES);
+        self.stack.kernel.truncate(MAX_STACK_FRAMES);
         self.stack.kernel.reverse();
         call
     }

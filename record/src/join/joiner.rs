@@ -7,13 +7,14 @@ use super::lifecycle::Lifecycle;
 use super::lookups::{self, Schedule};
 use super::output::Output;
 use super::outsiders::Outsiders;
+use super::readings::Readings;
 use super::scope::Scope;
 use super::sockets;
 use super::stacks::StackBuilder;
 use super::switches::{CpuStates, Switches};
 use super::tasks::{Process, Tasks};
 use super::throttling::Throttling;
-use crate::code::{AddressSpace, Catalog};
+use crate::code::{AddressSpace, Catalog, Mapping};
 use crate::host::proc::Identity;
 use crate::intern::{Definitions, Interner};
 use crate::order::Input;
@@ -63,6 +64,7 @@ impl Joiner {
         self.lifecycle().introduce(&stamp, identity);
         if let Some(process) = self.tasks.processes.get_mut(&stamp.pid) {
             self.stacks.read_space(&stamp, process, &mut *self.inspector, &mut self.output);
+            self.stacks.list_runtime(stamp.pid, process);
         }
     }
 
@@ -151,13 +153,13 @@ impl Joiner {
             self.outsiders.name(&holder, None, &self.tasks, &mut *self.inspector, &mut self.output);
         }
         self.inspector.send_requests();
-        self.stacks.begin_segment(self.tasks.threads.values_mut().map(|thread| &mut thread.sites))
+        self.stacks.begin_segment(self.tasks.threads.values_mut())
     }
 
     #[inline]
     pub fn join(&mut self, input: Input) {
         let (stamp, body) = match input {
-            Input::Mapping(stamp, mapping) => return self.tasks.map(&stamp, *mapping),
+            Input::Mapping(stamp, mapping) => return self.map(&stamp, *mapping),
             Input::Record(Raw { stamp, body }) => (stamp, body),
         };
         match body {
@@ -212,7 +214,8 @@ impl Joiner {
                 }
             }
             Body::Socket(socket) => self.output.emit_for_process(&stamp, EventKind::Socket(socket)),
-            Body::Probed(probed) => self.switches().probed(&stamp, &probed),
+            Body::Probed(probed) => self.readings().blocked(&stamp, *probed),
+            Body::RunningIn(runtime) => self.readings().running(&stamp, &runtime),
             Body::Lock { since, reading } => self.switches().holders().read(&stamp, since, reading),
             body => self.join_task_record(&stamp, body),
         }
@@ -240,7 +243,8 @@ impl Joiner {
             Body::Comm { name, by_exec: true } => self.lifecycle().exec(stamp, name),
             Body::Comm { name, by_exec: false } => self.tasks.rename(stamp, name, &mut self.output),
             Body::Mapped(file) if self.tasks.has_process(stamp.pid) => {
-                self.tasks.map(stamp, self.stacks.catalog.resolve(&file, stamp));
+                let mapping = self.stacks.catalog.resolve(&file, stamp);
+                self.map(stamp, mapping);
             }
             body => {
                 if let Some(process) = self.tasks.processes.get_mut(&stamp.pid) {
@@ -248,6 +252,13 @@ impl Joiner {
                     lookups::take_answer(stamp, body, process, inspector, &mut self.output);
                 }
             }
+        }
+    }
+
+    fn map(&mut self, stamp: &Stamp, mapping: Mapping) {
+        self.tasks.map(stamp, mapping);
+        if let Some(process) = self.tasks.processes.get_mut(&stamp.pid) {
+            self.stacks.list_runtime(stamp.pid, process);
         }
     }
 
@@ -264,6 +275,11 @@ impl Joiner {
     fn lifecycle(&mut self) -> Lifecycle<'_> {
         let Self { tasks, scope, counters, throttling, inspector, output, .. } = self;
         Lifecycle { tasks, scope, counters, throttling, inspector: &mut **inspector, output }
+    }
+
+    fn readings(&mut self) -> Readings<'_> {
+        let Self { tasks, stacks, schedule, inspector, output, .. } = self;
+        Readings { tasks, stacks, schedule, inspector: &mut **inspector, output }
     }
 
     #[inline]

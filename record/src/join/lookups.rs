@@ -28,16 +28,20 @@ pub struct Schedule {
     sweep_due: Option<Nanos>,
     last_sweep: Nanos,
     next_members: Nanos,
-    /// When each thread last began a wait that has no stack.
-    stackless: FxHashMap<Tid, Nanos>,
+    /// When each thread last began a wait that lacks all or part of its stack, and what to ask.
+    stackless: FxHashMap<Tid, (Nanos, Request)>,
     /// The readings of long waits have used up their time until then.
     readings_until: Nanos,
 }
 
 impl Schedule {
     #[inline]
-    pub fn watch(&mut self, switch_out: &Stamp) {
-        self.stackless.insert(switch_out.tid, switch_out.time);
+    pub fn watch(&mut self, switch_out: &Stamp, request: Request) {
+        self.stackless.insert(switch_out.tid, (switch_out.time, request));
+    }
+
+    pub fn has_stack(&mut self, tid: Tid) {
+        self.stackless.remove(&tid);
     }
 
     pub fn forget_waits(&mut self, tids: impl Iterator<Item = Tid>) {
@@ -96,13 +100,13 @@ impl Schedule {
     fn ask_about_long_waits(&mut self, now: Nanos, tasks: &Tasks, inspector: &mut dyn Inspector) {
         let Self { stackless, readings_until, .. } = self;
         *readings_until = (*readings_until).max(now - READING_BURST);
-        stackless.retain(|&tid, &mut began| {
+        stackless.retain(|&tid, &mut (began, request)| {
             let waiting =
                 tasks.threads.get(&tid).filter(|thread| thread.last_switch == Some(began));
             let is_due = *readings_until < now;
             if let Some(thread) = waiting.filter(|_| is_due) {
                 *readings_until += READING_PAUSE;
-                inspector.request(thread.pid, tid, Request::Thread);
+                inspector.request(thread.pid, tid, request);
             }
             waiting.is_some() && !is_due
         });

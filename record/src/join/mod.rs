@@ -11,6 +11,7 @@ mod locks;
 mod lookups;
 mod output;
 mod outsiders;
+mod readings;
 mod scope;
 mod sites;
 mod sockets;

@@ -4,7 +4,7 @@ use offtrace_format::{Nanos, SiteId, StackId};
 use rustc_hash::FxHashMap;
 
 use crate::calls::Role;
-use crate::intern::Interned;
+use crate::intern::{Interned, Lack};
 use crate::raw::{SiteKey, SiteRequest};
 
 /// Two callers with frames of one size share a site, so a single stack proves little.
@@ -26,6 +26,8 @@ pub struct Site {
     /// In this segment, once it has been needed.
     id: Option<SiteId>,
     stack: Option<StackId>,
+    /// What that stack lacks.
+    pub lack: Option<Lack>,
     user_hash: Option<u64>,
     /// `Role::None` once it has shown two.
     call: Option<Role>,
@@ -83,7 +85,7 @@ impl Site {
         self.compare(seen);
         self.is_mixed |= self.agreeing_stacks > 0 && self.stack != seen.stack;
         self.agreeing_stacks = self.agreeing_stacks.saturating_add(1);
-        self.stack = seen.stack;
+        (self.stack, self.lack) = (seen.stack, seen.lack);
     }
 
     /// Takes a stack that was read from `/proc`, whose kernel frames are not like a sample's.

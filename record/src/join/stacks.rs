@@ -1,40 +1,48 @@
 //! Turns a thread's snapshots into stacks, with the code that its process had at the time.
 
-use offtrace_format::{SiteId, StackId, Text};
+use std::sync::Arc;
+
+use offtrace_format::{Pid, SiteId, StackId, Text};
 use rustc_hash::FxHashMap;
 
 use super::output::Output;
-use super::sites::{CodeChanges, Sites};
-use super::tasks::Process;
+use super::sites::CodeChanges;
+use super::tasks::{Process, Thread};
 use crate::anomaly::AnomalyKind;
 use crate::code::{AddressSpace, Catalog, Code};
 use crate::host::clock;
 use crate::intern::{Definitions, Interned, Interner};
 use crate::probe::Inspector;
 use crate::raw::{StackSnapshot, Stamp};
+use crate::runtimes::Runtimes;
 
 pub struct StackBuilder {
     pub interner: Interner,
     pub catalog: Catalog,
     pub next_site: SiteId,
+    /// Absent where runtimes are not read.
+    pub runtimes: Option<Runtimes>,
 }
 
 impl StackBuilder {
     pub fn new(interner: Interner) -> Self {
-        Self { interner, catalog: Catalog::default(), next_site: SiteId(0) }
+        Self { interner, catalog: Catalog::default(), next_site: SiteId(0), runtimes: None }
     }
 
     /// Starts the ids afresh, and returns what they stood for.
     pub fn begin_segment<'a>(
         &mut self,
-        threads: impl Iterator<Item = &'a mut Sites>,
+        threads: impl Iterator<Item = &'a mut Thread>,
     ) -> Definitions {
         let earlier = self.interner.restart();
         let (definitions, mut carried) = (&mut self.interner.definitions, FxHashMap::default());
         let mut carry_over = |id: StackId| {
             *carried.entry(id).or_insert_with(|| definitions.carry_over(&earlier, id))
         };
-        threads.for_each(|sites| sites.begin_segment(&mut carry_over));
+        for thread in threads {
+            thread.sites.begin_segment(&mut carry_over);
+            thread.open_stack.stack = thread.open_stack.stack.map(&mut carry_over);
+        }
         self.next_site = SiteId(0);
         earlier
     }
@@ -49,6 +57,7 @@ impl StackBuilder {
         output: &mut Output,
     ) -> CodeChanges {
         self.read_space(stamp, process, inspector, output);
+        self.list_runtime(stamp.pid, process);
         if process.space.has_jit_code {
             let was_refused = process.jit.as_ref().is_some_and(|map| map.is_refused);
             inspector.refresh_jit_map(stamp.pid, &mut process.born, &mut process.jit, stamp.time);
@@ -61,6 +70,15 @@ impl StackBuilder {
         CodeChanges { mapped: process.code_changed_at, compiled }
     }
 
+    #[inline]
+    pub fn list_runtime(&self, pid: Pid, process: &mut Process) {
+        if let (Some((runtime, _)), Some(runtimes)) = (&process.space.runtime, &self.runtimes)
+            && process.listing.as_ref().is_none_or(|of| !Arc::ptr_eq(&of.runtime, runtime))
+        {
+            process.listing = Some(runtimes.list(pid, runtime.clone()));
+        }
+    }
+
     /// `names` stands in for kernel addresses where only names are known.
     pub fn build(
         &mut self,
@@ -70,7 +88,9 @@ impl StackBuilder {
         names: &[Text],
     ) -> Interned {
         let code = Code { space: &process.space, jit: process.jit.as_deref(), time: stamp.time };
-        self.interner.intern(snapshot, names, Some(code))
+        let seen = self.interner.intern(snapshot, names, Some(code));
+        // In an imported recording nothing can be read any more.
+        Interned { lack: seen.lack.filter(|_| self.runtimes.is_some()), ..seen }
     }
 
     /// Reads the process's mappings from `/proc`, unless its records have told them all.

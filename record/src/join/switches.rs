@@ -1,8 +1,8 @@
 //! Gives each wait its stack and its object, and keeps the wake-ups of recorded threads.
 
 use offtrace_format::{
-    CpuSample, EventKind, Nanos, Object, Origin, Probe, Rival, Sample, SiteId, State, SwitchOut,
-    Text, Tid, Waker, Wakeup,
+    CpuSample, EventKind, Nanos, Object, Origin, Rival, Sample, SiteId, State, SwitchOut, Text,
+    Tid, Waker, Wakeup,
 };
 
 use super::holders::Holders;
@@ -11,16 +11,16 @@ use super::output::Output;
 use super::outsiders::Outsiders;
 use super::sockets;
 use super::stacks::StackBuilder;
-use super::tasks::{Tasks, Thread};
+use super::tasks::{OpenStack, Tasks, Thread};
 use super::throttling::Throttling;
 use super::turn::Activity;
 use crate::anomaly::AnomalyKind;
 use crate::calls::Role;
-use crate::intern::Interned;
-use crate::probe::Inspector;
+use crate::intern::{Interned, Lack};
+use crate::probe::{Inspector, Request};
 use crate::raw::{
-    Departure, FileId, GlobalTid, Operand, Predecessor, Probed, RawWaker, ShortComm, StackSnapshot,
-    Stamp, SwitchSample,
+    Departure, FileId, GlobalTid, Operand, Predecessor, RawWaker, ShortComm, StackSnapshot, Stamp,
+    SwitchSample,
 };
 
 /// A thread that is runnable for this long has been kept waiting.
@@ -62,6 +62,7 @@ struct Described {
     /// Left out where the stack says all that the site would.
     site: Option<SiteId>,
     may_be_for_lock: bool,
+    lack: Option<Lack>,
 }
 
 pub struct Switches<'a> {
@@ -87,6 +88,7 @@ impl Switches<'_> {
             && let Some((thread, process)) = self.tasks.get_mut(stamp.tid)
         {
             (thread.last_switch, thread.open_site) = (Some(stamp.time), None);
+            thread.open_stack = OpenStack::default();
             process.active_thread = Some(stamp.tid);
             process.freezer.last_run = stamp.time;
             let turn = &mut thread.turn;
@@ -150,8 +152,12 @@ impl Switches<'_> {
         }
         let described = departure.and_then(|left| self.describe(stamp, preempted, &left, sampled));
         let (sample, site) = (described.map(|of| of.sample), described.and_then(|of| of.site));
+        let lack = described.and_then(|of| of.lack).filter(|_| !preempted);
         if !preempted && sample.is_none_or(|sample| sample.stack.is_none() && sampled.is_none()) {
-            self.schedule.watch(stamp);
+            self.schedule.watch(stamp, Request::Thread);
+        } else if let Some(lack) = lack {
+            let address = if let Lack::Memory(address) = lack { Some(address) } else { None };
+            self.schedule.watch(stamp, Request::Stack(address));
         }
         self.output.emit_at(stamp, EventKind::SwitchOut(SwitchOut { preempted, sample }), site);
         if let Some(Object::Descriptor(number)) = sample.and_then(|sample| sample.object)
@@ -214,6 +220,7 @@ impl Switches<'_> {
             Some(sampled) => (sample.stack, sample.period) = (seen?.stack, sampled.period),
             None => sample.origin = Origin::SITE,
         }
+        let mut lack = seen.and_then(|seen| seen.lack);
         if let Some(key) = departure.site {
             let site = thread.sites.visit(key, stamp.time, changes);
             if let Some(seen) = seen.filter(|_| sampled.is_some_and(|of| !of.stack.is_cut)) {
@@ -224,13 +231,22 @@ impl Switches<'_> {
                 // The site's other waits have the stack too, so a sample stands for itself alone.
                 (sample.stack, sample.period) = (only_stack, 1);
             }
+            lack = if only_stack.is_some() { site.lack } else { lack };
+            // Another wait at the site may have had its interpreted functions read.
+            let is_partial = lack == Some(Lack::RuntimeFrames) && !preempted && !key.is_diffuse();
+            if is_partial {
+                sample.origin = Origin::NATIVE_ONLY;
+                id = Some(site.id(&mut self.stacks.next_site));
+            }
             if only_stack.is_none() || seen.is_some() {
                 id = Some(site.id(&mut self.stacks.next_site));
                 self.output.site_requests.extend(site.request(key, stamp.time, seen.is_some()));
             }
             (call, is_no_lock) = (call.or(Some(site.call())), site.is_no_lock);
         }
-        let argument = sampled.and_then(|sampled| sampled.stack.registers?.first_argument);
+        let registers = sampled.and_then(|sampled| sampled.stack.registers);
+        thread.open_stack = OpenStack { stack: sample.stack, registers, readings: 0 };
+        let argument = registers.and_then(|registers| registers.first_argument);
         sample.object = match departure.operand {
             _ if preempted || sample.state == State::RUNNABLE => None,
             Operand::Futex(address, _) => Some(Object::Futex(address)),
@@ -242,7 +258,7 @@ impl Switches<'_> {
             Some(Object::Futex(_)) => true,
             object => object.is_some() && call == Some(Role::LocksFile),
         };
-        Some(Described { sample, site: id, may_be_for_lock: is_lock_call && !is_no_lock })
+        Some(Described { sample, site: id, may_be_for_lock: is_lock_call && !is_no_lock, lack })
     }
 
     /// What the scheduler says of a switch.
@@ -272,39 +288,8 @@ impl Switches<'_> {
     }
 
     pub fn running(&mut self, stamp: &Stamp, period: Nanos, snapshot: &StackSnapshot) {
-        let stack = self.build(stamp, snapshot, &[]).stack;
+        let stack = self.build(stamp, snapshot).stack;
         self.output.emit(stamp, EventKind::CpuSample(CpuSample { period, stack }));
-    }
-
-    pub fn probed(&mut self, stamp: &Stamp, probed: &Probed) {
-        let Probed { since, state, .. } = *probed;
-        if !self.tasks.held_still(stamp, since) {
-            return;
-        }
-        let seen = match state {
-            State::RUNNABLE => Interned::default(),
-            _ => self.build(stamp, &probed.stack, &probed.kernel_names),
-        };
-        let argument = probed.stack.registers.and_then(|registers| registers.first_argument);
-        let (stack, object) =
-            (seen.stack, argument.and_then(|argument| seen.call.object(argument)));
-        let Some((thread, process)) = self.tasks.get_mut(stamp.tid) else { return };
-        if let Some(key) = thread.open_site.filter(|_| probed.stack.registers.is_some()) {
-            let changes = self.stacks.refresh_code(stamp, process, self.inspector, self.output);
-            thread.sites.visit(key, stamp.time, changes).compare(&seen);
-        }
-        match object {
-            Some(Object::Descriptor(number)) => {
-                process.descriptors.waited(stamp, number, None, self.output)
-            }
-            Some(Object::Futex(address)) => {
-                process.locks.name(stamp, address, &process.space, self.output)
-            }
-            _ => {}
-        }
-        let (origin, raw_state, priority, next) = (Origin::PROC, 0, 0, None);
-        let sample = Sample { origin, period: 1, state, raw_state, priority, next, stack, object };
-        self.output.emit(stamp, EventKind::Probe(Probe { since, sample }.into()));
     }
 
     /// The stamp names the task that ran on the waker's CPU.
@@ -342,7 +327,7 @@ impl Switches<'_> {
         // The user stack of an outsider, or of a task that was merely interrupted, is not ours.
         let stack = snapshot.and_then(|snapshot| match waker {
             Waker::Thread(tid) if self.tasks.threads.contains_key(&tid) => {
-                self.build(stamp, &snapshot, &[]).stack
+                self.build(stamp, &snapshot).stack
             }
             _ => self.stacks.interner.intern(&snapshot, &[], None).stack,
         });
@@ -350,9 +335,9 @@ impl Switches<'_> {
             .emit(&Stamp { tid: wakee, ..*stamp }, EventKind::Wakeup(Wakeup { waker, stack }));
     }
 
-    fn build(&mut self, stamp: &Stamp, snapshot: &StackSnapshot, names: &[Text]) -> Interned {
+    fn build(&mut self, stamp: &Stamp, snapshot: &StackSnapshot) -> Interned {
         let Some((_, process)) = self.tasks.get_mut(stamp.tid) else { return Interned::default() };
         self.stacks.refresh_code(stamp, process, self.inspector, self.output);
-        self.stacks.build(stamp, process, snapshot, names)
+        self.stacks.build(stamp, process, snapshot, &[])
     }
 }

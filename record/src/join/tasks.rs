@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use offtrace_format::{EventKind, Nanos, Pid, Text, Tid};
+use offtrace_format::{EventKind, Nanos, Pid, StackId, Text, Tid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::descriptors::Descriptors;
@@ -12,7 +12,8 @@ use super::output::Output;
 use super::sites::Sites;
 use super::turn::Turn;
 use crate::code::{AddressSpace, JitMap, Mapping};
-use crate::raw::{GlobalTid, SiteKey, Stamp};
+use crate::raw::{GlobalTid, Registers, SiteKey, Stamp};
+use crate::runtimes::Listing;
 use crate::verdicts::{Verdict, Verdicts};
 
 /// A thread goes on switching after its `EXIT` record, while its memory is torn down.
@@ -33,8 +34,19 @@ pub struct Thread {
     pub sites: Sites,
     /// Where it waits now.
     pub open_site: Option<SiteKey>,
+    /// What the switch has told of that wait's stack.
+    pub open_stack: OpenStack,
     pub turn: Turn,
     global: Option<GlobalTid>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct OpenStack {
+    pub stack: Option<StackId>,
+    /// From a sample, which has more of them than `/proc`.
+    pub registers: Option<Registers>,
+    /// How often it has been read from `/proc`.
+    pub readings: u8,
 }
 
 #[derive(Default)]
@@ -48,6 +60,8 @@ pub struct Process {
     /// It is the command, and still the recorder's fork.
     pub awaits_exec: bool,
     pub jit: Option<Box<JitMap>>,
+    /// Lets other threads read the runtime of `space`.
+    pub listing: Option<Listing>,
     /// When it was forked or last called exec. `None` has to be read from `/proc`.
     pub born: Option<Nanos>,
     /// It has called exec, and mapped nothing yet.
@@ -98,7 +112,7 @@ impl Process {
 
     /// The stamp's thread has called exec.
     pub fn begin_program(&mut self, stamp: &Stamp) {
-        (self.space, self.is_space_stale, self.jit) = Default::default();
+        (self.space, self.is_space_stale, self.jit, self.listing) = Default::default();
         (self.title, self.title_schedule, self.locks) = Default::default();
         (self.born, self.code_changed_at) = (Some(stamp.time), stamp.time);
         (self.is_loading, self.active_thread) = (true, Some(stamp.tid));
@@ -166,6 +180,10 @@ impl Tasks {
     pub fn map(&mut self, stamp: &Stamp, mapping: Mapping) {
         let Some(process) = self.processes.get_mut(&stamp.pid) else { return };
         process.is_loading = false;
+        // Either a library has given way to JIT code, or its code was copied. `/proc` tells which.
+        let covered = process.space.location(mapping.start, false);
+        process.is_space_stale |=
+            !mapping.binary.is_elf() && covered.is_some_and(|old| old.binary.is_elf());
         if process.space.insert(mapping) {
             process.locks.forget_names();
             process.code_changed_at = process.code_changed_at.max(stamp.time);

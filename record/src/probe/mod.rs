@@ -10,6 +10,7 @@ mod inspector;
 mod lock_word;
 mod prober;
 mod quotas;
+mod runtime;
 mod sockets;
 mod system_call;
 mod thread_state;

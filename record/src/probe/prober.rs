@@ -15,12 +15,13 @@ use super::holders::HolderReader;
 use super::quotas::QuotaReader;
 use super::system_call;
 use super::thread_state::ThreadReader;
-use crate::anomaly::AnomalyKind;
+use crate::anomaly::{Anomalies, AnomalyKind};
 use crate::backlog::Backlog;
 use crate::host::cgroup::Cgroup;
 use crate::host::timed_reader::{Lock, TimedOut, TimedReader};
 use crate::host::{clock, privilege, proc};
 use crate::raw::{Batch, Body, Raw, Stamp};
+use crate::runtimes::Runtimes;
 use crate::{Options, Unwind};
 
 /// With this many requests waiting, only those for threads are taken.
@@ -36,7 +37,11 @@ const MAX_THREADS_TRIED: usize = 4;
 pub enum Request {
     /// The thread's state and stack, and the holder of the lock that it is blocked on.
     Thread,
-    /// That holder alone.
+    /// The state and stack alone, with the stack from this address up as well.
+    Stack(Option<u64>),
+    /// The interpreted functions of a thread that runs.
+    Running,
+    /// The holder alone.
     Holder,
     /// The state and stack of each of the process's threads.
     Threads,
@@ -75,24 +80,34 @@ impl Prober {
     pub fn spawn(
         options: &Options,
         cgroup: Option<Cgroup>,
+        runtimes: Runtimes,
         backlog: Backlog,
         batches: Sender<Batch>,
     ) -> io::Result<Self> {
-        Self::spawn_with(options, cgroup, backlog, batches, || ())
+        Self::spawn_with(options, cgroup, runtimes, backlog, batches, || ())
     }
 
     /// For waits that may be over in a moment.
     pub fn spawn_urgent(
         options: &Options,
+        runtimes: Runtimes,
         backlog: Backlog,
         batches: Sender<Batch>,
     ) -> io::Result<Self> {
-        Self::spawn_with(options, None, backlog, batches, privilege::raise_thread_priority)
+        Self::spawn_with(
+            options,
+            None,
+            runtimes,
+            backlog,
+            batches,
+            privilege::raise_thread_priority,
+        )
     }
 
     fn spawn_with(
         options: &Options,
         cgroup: Option<Cgroup>,
+        runtimes: Runtimes,
         backlog: Backlog,
         batches: Sender<Batch>,
         prepare: fn(),
@@ -104,7 +119,7 @@ impl Prober {
         let has_freezer = freezer.is_some();
         let worker = Worker {
             freezer,
-            threads: ThreadReader::new(options.unwind != Unwind::None),
+            threads: ThreadReader::new(options.unwind != Unwind::None, runtimes),
             holders: HolderReader::default(),
             quotas: None,
             cgroup,
@@ -125,7 +140,7 @@ impl Prober {
 
     pub fn request(&mut self, pid: Pid, tid: Tid, request: Request) {
         let is_wanted = match request {
-            Request::Thread => self.queued.load(Ordering::Relaxed) < FULL_QUEUE,
+            Request::Thread | Request::Stack(_) => self.queued.load(Ordering::Relaxed) < FULL_QUEUE,
             _ if self.queued.load(Ordering::Relaxed) >= BUSY_QUEUE => false,
             Request::Title => self.reads_titles,
             Request::Members => self.reads_members,
@@ -205,6 +220,7 @@ impl Worker {
     }
 
     fn answer(&mut self, (pid, tid, request): Question, batch: &mut Batch) {
+        let mut anomalies = Anomalies::default();
         let mut timed_out = |_: TimedOut| batch.anomalies.count(AnomalyKind::ProcTimeout);
         let mut push = |body| {
             let stamp = Stamp { time: clock::now(), pid, tid, ..Stamp::default() };
@@ -214,7 +230,8 @@ impl Worker {
         let body = match request {
             Request::Thread | Request::Holder => {
                 let call = if request == Request::Thread {
-                    let read = self.threads.read(pid, tid, &mut self.reader, &mut timed_out);
+                    let read =
+                        self.threads.read((pid, tid), None, &mut self.reader, &mut anomalies);
                     read.and_then(|(state, call)| {
                         push(state);
                         call
@@ -225,6 +242,14 @@ impl Worker {
                 };
                 let read = |call| self.holders.read((pid, tid), (since, &call), &mut self.reader);
                 call.map(read).and_then(|read| read.map_err(timed_out).ok())
+            }
+            Request::Stack(elsewhere) => {
+                let read =
+                    self.threads.read((pid, tid), elsewhere, &mut self.reader, &mut anomalies);
+                read.map(|(state, _)| state)
+            }
+            Request::Running => {
+                self.threads.read_running((pid, tid), &mut self.reader, &mut anomalies)
             }
             Request::Threads => None,
             Request::Freezer => {
@@ -246,6 +271,7 @@ impl Worker {
             }
         };
         body.into_iter().for_each(push);
+        batch.anomalies.absorb(&mut anomalies);
     }
 }
 

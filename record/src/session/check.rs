@@ -123,8 +123,12 @@ fn try_out(capture: Capture, notices: &mut Vec<Notice>) -> Result<(), Error> {
     let options = Options { capture, ..Options::new(Target::Command) };
     let (batches, _received) = channel();
     let (backlog, verdicts, control) = Default::default();
-    let mut tracer =
-        Tracer::open(&options, None, Outlets { batches, backlog, verdicts, control }, notices)?;
+    let mut tracer = Tracer::open(
+        &options,
+        None,
+        Outlets { batches, backlog, verdicts, runtimes: Default::default(), control },
+        notices,
+    )?;
     tracer.attach(None, Some(proc::own_tid()), notices)
 }
 

@@ -19,6 +19,7 @@ use crate::join::{Admit, Joiner, Scope};
 use crate::output::{Destination, Segments, Store};
 use crate::pipeline::{Pipeline, Prelude};
 use crate::probe::{Prober, ProcInspector, SocketProber};
+use crate::runtimes::Runtimes;
 use crate::unwind::Unwinder;
 use crate::verdicts::Verdicts;
 use crate::{ByteSize, Capture, Control, Error, Notice, Options, Target, Totals};
@@ -67,7 +68,9 @@ pub fn record(options: &Options, control: &Control) -> Result<Outcome, Error> {
 
     let mut notices = Vec::new();
     let (backlog, verdicts, (sender, batches)) = (Backlog::default(), Verdicts::new(), channel());
+    let runtimes = Runtimes::default();
     let outlets = Outlets {
+        runtimes: runtimes.clone(),
         batches: sender.clone(),
         backlog: backlog.clone(),
         verdicts: verdicts.clone(),
@@ -79,14 +82,15 @@ pub fn record(options: &Options, control: &Control) -> Result<Outcome, Error> {
     let noted = tracer.take_sockets();
     let noted = Box::new(move |inode| noted.as_ref()?.get(inode));
     let sockets = SocketProber::spawn(noted, backlog.clone(), sender.clone()).map_err(no_thread)?;
-    let prober =
-        Prober::spawn(options, cgroup.clone(), backlog.clone(), sender).map_err(no_thread)?;
+    let prober = Prober::spawn(options, cgroup.clone(), runtimes.clone(), backlog.clone(), sender)
+        .map_err(no_thread)?;
     let launcher = Launcher::prepare(options, account, descriptor_limit, tracer.window().clone())
         .map_err(no_thread)?;
     tracer.attach(selection.as_ref(), launcher.as_ref().map(|of| of.tid), &mut notices)?;
 
     let scope = scope(options, &tracer.coverage, verdicts);
     let mut joiner = Joiner::new(scope, interner, Box::new(ProcInspector::new(prober, sockets)));
+    joiner.stacks.runtimes = (options.unwind != crate::Unwind::None).then_some(runtimes);
     joiner.count(tracer.coverage.counters.clone());
     let existing = selection.as_ref().map(Selection::recorded_tasks).unwrap_or_default();
     let _jit_maps = options.jit.then(|| jit::DotnetMaps::enable(&existing, &mut notices));

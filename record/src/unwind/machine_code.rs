@@ -4,38 +4,6 @@ use std::ops::Range;
 
 use crate::code::{Binary, Location};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Call {
-    /// To this offset in the same binary.
-    Direct(u64),
-    Indirect,
-}
-
-/// The call that ends at a return address, if there is one.
-#[cfg(target_arch = "x86_64")]
-pub fn call_before(location: Location) -> Option<Call> {
-    let code: [u8; 7] = location.binary.code(location.offset.checked_sub(7)?)?;
-    if let [.., 0xe8, a, b, c, d] = code {
-        let distance = i32::from_le_bytes([a, b, c, d]);
-        return Some(Call::Direct(location.offset.wrapping_add_signed(distance.into())));
-    }
-    // ff /2, in each length that its operand can give it.
-    let is_indirect = |length: &usize| code[7 - length] == 0xff && code[8 - length] & 0x38 == 0x10;
-    [2, 3, 4, 6, 7].iter().any(is_indirect).then_some(Call::Indirect)
-}
-
-#[cfg(target_arch = "aarch64")]
-pub fn call_before(location: Location) -> Option<Call> {
-    let at = location.offset.checked_sub(4)?;
-    let instruction = u32::from_le_bytes(location.binary.code(at)?);
-    if instruction >> 26 == 0b10_0101 {
-        let distance = (instruction << 6).cast_signed() >> 4;
-        return Some(Call::Direct(at.wrapping_add_signed(distance.into())));
-    }
-    // blr, with or without pointer authentication.
-    (instruction & 0xfeff_f000 == 0xd63f_0000).then_some(Call::Indirect)
-}
-
 /// glibc's `vfork` on x86-64 keeps its return address in `rdi`, safe from the child on its stack.
 pub fn is_in_vfork(location: Location) -> bool {
     // pop rdi; mov eax, 58; syscall

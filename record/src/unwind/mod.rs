@@ -6,24 +6,26 @@ mod recover;
 #[cfg(test)]
 mod tests;
 mod walk;
+mod weave;
 
 use offtrace_format::MAX_STACK_FRAMES;
 
 use crate::Unwind;
-use crate::code::{Code, Cursor, Location};
+use crate::code::{Code, Cursor, Step};
 use crate::raw::{Registers, StackSnapshot};
-use walk::{End, Walker};
-
-/// Stands for a register that `/proc` does not tell. No memory lies there.
-const UNKNOWN_REGISTER: u64 = 1 << 62;
+pub use walk::NativeFrame;
+use walk::Walker;
+pub use weave::{UserFrame, weave};
 
 /// The user part of a stack.
 #[derive(Default)]
 pub struct UserStack<'a> {
     /// Leaf first.
-    pub locations: Vec<Location<'a>>,
+    pub frames: Vec<NativeFrame<'a>>,
     /// The root was not reached.
     pub truncated: bool,
+    /// With the stack from this address up, the walk would go further.
+    pub missing_memory: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,9 +54,8 @@ impl Unwinder {
             _ if self.method == Unwind::None => UserStack::default(),
             Some(registers) if can_walk => from_registers(registers, snapshot, code, chain_is_cut),
             _ => {
-                let (locations, truncated) =
-                    chain::whole(&snapshot.chain, code.space, chain_is_cut);
-                UserStack { locations, truncated }
+                let (frames, truncated) = chain::whole(&snapshot.chain, code.space, chain_is_cut);
+                UserStack { frames, truncated, missing_memory: None }
             }
         }
     }
@@ -66,34 +67,31 @@ fn from_registers<'a>(
     code: Code<'a>,
     chain_is_cut: bool,
 ) -> UserStack<'a> {
-    let walker = Walker::new(code, registers.sp, &snapshot.memory);
-    let mut start = Cursor {
-        ip: registers.ip,
-        sp: registers.sp,
-        fp: registers.fp.unwrap_or(UNKNOWN_REGISTER),
-        link: registers.link.unwrap_or(UNKNOWN_REGISTER),
-        is_return: false,
-    };
-    let mut locations = Vec::with_capacity(32);
-    // framehop follows no rule that takes the return address from a register.
+    let walker = Walker::new(code, registers.sp, snapshot);
+    let Registers { ip, sp, fp, link, .. } = *registers;
+    let mut start = Cursor { ip, sp, fp, link, ..Cursor::default() };
+    let mut frames = Vec::with_capacity(32);
     if let Some(ip) = registers.first_argument.filter(|&ip| walker.location(ip, true).is_some())
         && let Some(location) =
             walker.location(start.ip, false).filter(|&location| machine_code::is_in_vfork(location))
     {
-        locations.push(location);
+        frames.push(NativeFrame { location, sp });
         start = Cursor { ip, is_return: true, ..start };
     }
-    let is_whole = match walker.walk(start, &mut locations) {
-        End::Root => true,
-        End::OutOfMemory(at) if at.fp == UNKNOWN_REGISTER => {
-            recover::finish(&walker, at, &mut locations)
-        }
-        End::OutOfMemory(at) => {
-            chain::finish(&walker, &snapshot.chain, (start.fp, at.fp), chain_is_cut, &mut locations)
-        }
-        End::Failed => false,
+    let (end, at) = walker.walk(start, &mut frames);
+    let is_whole = match end {
+        Step::Root => true,
+        Step::NeedsFramePointer => recover::finish(&walker, at, &mut frames),
+        Step::NeedsMemory(_) => start.fp.zip(at.fp).is_some_and(|links| {
+            chain::finish(&walker, &snapshot.chain, links, chain_is_cut, &mut frames)
+        }),
+        Step::Failed => false,
     };
-    let truncated = !is_whole || locations.len() > MAX_STACK_FRAMES;
-    locations.truncate(MAX_STACK_FRAMES);
-    UserStack { locations, truncated }
+    let missing_memory = match end {
+        Step::NeedsMemory(address) if !is_whole => Some(address),
+        _ => None,
+    };
+    let truncated = !is_whole || frames.len() > MAX_STACK_FRAMES;
+    frames.truncate(MAX_STACK_FRAMES);
+    UserStack { frames, truncated, missing_memory }
 }

@@ -4,9 +4,9 @@
 //! lead to the root too. So a candidate must also be the right distance above the stack pointer, or
 //! hold a call of this very function.
 
-use super::machine_code::{self, Call};
-use super::walk::{End, Walker};
-use crate::code::{Cursor, Location};
+use super::machine_code;
+use super::walk::{NativeFrame, Walker};
+use crate::code::{Call, Cursor, Step};
 
 /// The callee-saved registers that can lie between the locals and the frame pointer.
 const MAX_SAVED_REGISTERS: u64 = 6;
@@ -14,10 +14,10 @@ const MAX_SAVED_REGISTERS: u64 = 6;
 const MAX_CANDIDATES: usize = 256;
 
 /// Continues a walk whose last frame needs the frame pointer. Returns whether it reached the root.
-pub fn finish<'a>(walker: &Walker<'a, '_>, at: Cursor, locations: &mut Vec<Location<'a>>) -> bool {
-    let Some(&location) = locations.last() else { return false };
+pub fn finish<'a>(walker: &Walker<'a, '_>, at: Cursor, frames: &mut Vec<NativeFrame<'a>>) -> bool {
+    let Some(&NativeFrame { location, .. }) = frames.last() else { return false };
     let Some(function) = location.binary.function(location.lookup_offset()) else { return false };
-    let is_inside = |other: &Location| {
+    let is_inside = |NativeFrame { location: other, .. }: &NativeFrame| {
         other.binary.id == location.binary.id && function.contains(&other.lookup_offset())
     };
     let locals_bytes = machine_code::locals_bytes(location.binary, function.start..location.offset);
@@ -25,7 +25,7 @@ pub fn finish<'a>(walker: &Walker<'a, '_>, at: Cursor, locations: &mut Vec<Locat
 
     let candidates = (lowest..walker.memory_end()).step_by(8).filter_map(|fp| {
         let caller = walker.location(walker.read(fp.checked_add(8)?)?, true)?;
-        let calls_it = machine_code::call_before(caller)? == Call::Direct(function.start)
+        let calls_it = caller.call()? == Call::Direct(function.start)
             && caller.binary.id == location.binary.id;
         Some((fp, calls_it))
     });
@@ -33,12 +33,12 @@ pub fn finish<'a>(walker: &Walker<'a, '_>, at: Cursor, locations: &mut Vec<Locat
         let is_in_place = locals_bytes.is_some() && fp - lowest <= 8 * MAX_SAVED_REGISTERS;
         let mut rest = Vec::new();
         if (calls_it || is_in_place)
-            && matches!(walker.walk(Cursor { fp, ..at }, &mut rest), End::Root)
+            && walker.walk(Cursor { fp: Some(fp), ..at }, &mut rest).0 == Step::Root
             && rest.len() > 1
             // A frame left by one of this function's own callees leads back through it.
             && (calls_it || !rest[1..].iter().any(is_inside))
         {
-            locations.extend(&rest[1..]);
+            frames.extend(&rest[1..]);
             return true;
         }
     }

@@ -14,7 +14,7 @@ fn unwind(method: Unwind, snapshot: &StackSnapshot) -> (Vec<u64>, bool) {
     space.insert(Mapping { start: 0x1000, end: 0x2000, file_offset: 0x1000, binary });
     let stack = Unwinder::new(method)
         .unwind(snapshot, Code { space: &space, jit: None, time: Nanos::ZERO });
-    (stack.locations.iter().map(|location| location.address).collect(), stack.truncated)
+    (stack.frames.iter().map(|frame| frame.location.address).collect(), stack.truncated)
 }
 
 /// A thread at 0x1001 whose frame pointer is its stack pointer.

@@ -2,71 +2,74 @@
 
 use offtrace_format::MAX_STACK_FRAMES;
 
-use super::machine_code;
 use crate::code::{Code, Cursor, Location, Rule, Step};
+use crate::raw::StackSnapshot;
+use crate::runtime_stack::NativeCaller;
 
-/// Where a signal frame keeps the interrupted registers, from the start of its `ucontext_t`.
+/// Where a signal frame keeps the interrupted `ip`, `sp`, `fp` and link register, from the start of
+/// its `ucontext_t`.
 #[cfg(target_arch = "x86_64")]
-const SIGNAL_FRAME: Cursor = Cursor { ip: 168, sp: 160, fp: 120, link: 0, is_return: false };
+const SIGNAL_FRAME: (u64, u64, u64, Option<u64>) = (168, 160, 120, None);
 /// The same, behind 128 bytes of `siginfo_t`.
 #[cfg(target_arch = "aarch64")]
-const SIGNAL_FRAME: Cursor = Cursor { ip: 568, sp: 560, fp: 544, link: 552, is_return: false };
+const SIGNAL_FRAME: (u64, u64, u64, Option<u64>) = (568, 560, 544, Some(552));
 
-/// A copy of the top of a stack, and the code that its addresses point into.
+/// A frame of native code.
+#[derive(Clone, Copy)]
+pub struct NativeFrame<'a> {
+    pub location: Location<'a>,
+    /// Its locals lie from here up. 0 where only its address is known.
+    pub sp: u64,
+}
+
+/// A copy of parts of a stack, and the code that its addresses point into.
 #[derive(Clone, Copy)]
 pub struct Walker<'a, 'm> {
     code: Code<'a>,
     base: u64,
-    memory: &'m [u8],
-}
-
-/// Why a walk ended.
-pub enum End {
-    Root,
-    /// The last frame's caller lies beyond the copy.
-    OutOfMemory(Cursor),
-    Failed,
+    snapshot: &'m StackSnapshot,
 }
 
 impl<'a, 'm> Walker<'a, 'm> {
-    /// `memory` is the stack from the address `base` up.
-    pub fn new(code: Code<'a>, base: u64, memory: &'m [u8]) -> Self {
-        Self { code, base, memory }
+    /// The snapshot's memory is the stack from the address `base` up.
+    pub fn new(code: Code<'a>, base: u64, snapshot: &'m StackSnapshot) -> Self {
+        Self { code, base, snapshot }
     }
 
-    /// Adds the frame at `cursor` and its callers to `locations`.
-    pub fn walk(&self, mut cursor: Cursor, locations: &mut Vec<Location<'a>>) -> End {
+    /// Adds the frame at `cursor` and its callers to `frames`. Returns why it ended, and where.
+    pub fn walk(&self, mut cursor: Cursor, frames: &mut Vec<NativeFrame<'a>>) -> (Step, Cursor) {
         let mut came_by_frame_pointer = false;
-        while locations.len() <= MAX_STACK_FRAMES {
-            let Some(location) = self.location(cursor.ip, cursor.is_return) else {
-                return End::Failed;
-            };
-            locations.push(location);
-            let rule = location.binary.rule(location.lookup_offset());
-            let step = match rule {
-                Rule::Root => Step::Root,
+        while frames.len() <= MAX_STACK_FRAMES {
+            let Some(location) = self.location(cursor.ip, cursor.is_return) else { break };
+            frames.push(NativeFrame { location, sp: cursor.sp });
+            let rule = location.rule();
+            let step = match &*rule {
+                Rule::Root => Err(Step::Root),
                 Rule::Signal => self.leave_signal_frame(&cursor),
-                Rule::StackPointer | Rule::FramePointer => {
-                    location
-                        .binary
-                        .step(location.lookup_offset(), &cursor, |address| self.read(address))
+                Rule::Table(rule) => rule.caller(&cursor, |address| self.read(address)),
+                Rule::Inferred(rule) => match rule.caller(&cursor, |address| self.read(address)) {
+                    Ok(caller) if !self.is_return_address(caller.ip) => Err(Step::Failed),
+                    Err(Step::Root) => Err(Step::Failed),
+                    step => step,
+                },
+                Rule::Unknown => Err(Step::Failed),
+                _ if self.has_compiled_runs() && !location.binary.is_elf() => {
+                    self.leave_compiled_run(&cursor)
                 }
-                Rule::Unknown if self.is_python_trampoline(&location, &cursor) => {
+                _ if self.is_python_trampoline(&location, &cursor) => {
                     self.leave_trampoline(&cursor)
                 }
                 // A chain of frame pointers ends in 0. Without one, 0 is just a register's value.
-                Rule::Unknown if cursor.fp == 0 && came_by_frame_pointer => Step::Root,
-                Rule::Unknown => self.step_without_table(&cursor),
+                _ if cursor.fp == Some(0) && came_by_frame_pointer => Err(Step::Root),
+                _ => self.follow_frame_pointer(&cursor),
             };
-            came_by_frame_pointer = matches!(rule, Rule::Unknown | Rule::FramePointer);
-            cursor = match step {
-                Step::Caller(caller) => caller,
-                Step::Root => return End::Root,
-                Step::OutOfMemory => return End::OutOfMemory(cursor),
-                Step::Failed => break,
-            };
+            came_by_frame_pointer = rule.keeps_frame_pointer();
+            match step {
+                Ok(caller) => cursor = caller,
+                Err(end) => return (end, cursor),
+            }
         }
-        End::Failed
+        (Step::Failed, cursor)
     }
 
     pub fn location(&self, address: u64, is_return: bool) -> Option<Location<'a>> {
@@ -77,72 +80,77 @@ impl<'a, 'm> Walker<'a, 'm> {
 
     #[inline]
     pub fn read(&self, address: u64) -> Option<u64> {
-        let at = usize::try_from(address.checked_sub(self.base)?).ok()?;
-        self.memory.get(at..)?.first_chunk().copied().map(u64::from_le_bytes)
+        let word = |base: u64, bytes: &[u8]| {
+            let at = usize::try_from(address.checked_sub(base)?).ok()?;
+            bytes.get(at..)?.first_chunk().copied().map(u64::from_le_bytes)
+        };
+        let mut later = self.snapshot.more_memory.iter();
+        word(self.base, &self.snapshot.memory)
+            .or_else(|| later.find_map(|region| word(region.start, &region.bytes)))
     }
 
     pub fn memory_end(&self) -> u64 {
-        self.base.saturating_add(self.memory.len() as u64)
+        self.base.saturating_add(self.snapshot.memory.len() as u64)
     }
 
-    /// For JIT code, Go and hand-written assembly.
-    fn step_without_table(&self, at: &Cursor) -> Step {
-        let follows_call =
-            |&ip: &u64| self.location(ip, true).and_then(machine_code::call_before).is_some();
+    fn load(&self, address: u64) -> Result<u64, Step> {
+        self.read(address).ok_or(Step::NeedsMemory(address))
+    }
+
+    /// JIT code cannot be read, and so not be checked.
+    fn is_return_address(&self, address: u64) -> bool {
+        self.location(address, true).is_some_and(|caller| {
+            !caller.binary.is_elf() || caller.call().is_some() || *caller.rule() == Rule::Signal
+        })
+    }
+
+    fn follow_frame_pointer(&self, at: &Cursor) -> Result<Cursor, Step> {
+        let follows_call = |&ip: &u64| self.location(ip, true).and_then(Location::call).is_some();
+        let caller = |ip, sp, fp| Cursor { ip, sp, fp, is_return: true, ..Cursor::default() };
         // A leaf that has no frame, such as a system call stub, has its caller on top of the stack.
         if cfg!(target_arch = "x86_64")
             && !at.is_return
             && let Some(ip) = self.read(at.sp).filter(follows_call)
         {
-            return Step::Caller(Cursor {
-                ip,
-                sp: at.sp.saturating_add(8),
-                is_return: true,
-                ..*at
-            });
+            return Ok(caller(ip, at.sp.saturating_add(8), at.fp));
         }
-        if at.fp < at.sp || !at.fp.is_multiple_of(8) {
-            return Step::Failed;
+        // A link may lead down to another stack, as from Go's own to a goroutine's, but not back.
+        let fp = at.fp.ok_or(Step::NeedsFramePointer)?;
+        if fp == 0 || !fp.is_multiple_of(8) || (at.sp.saturating_sub(4096)..at.sp).contains(&fp) {
+            return Err(Step::Failed);
         }
-        match (self.read(at.fp), self.read(at.fp.saturating_add(8))) {
-            (Some(fp), Some(ip)) => Step::Caller(Cursor {
-                ip,
-                sp: at.fp.saturating_add(16),
-                fp,
-                link: ip,
-                is_return: true,
-            }),
-            _ => Step::OutOfMemory,
-        }
+        let (link, ip) = (self.load(fp)?, self.load(fp.saturating_add(8))?);
+        Ok(caller(ip, fp.saturating_add(16), Some(link)))
+    }
+
+    fn has_compiled_runs(&self) -> bool {
+        self.snapshot.runtime.as_ref().is_some_and(|runtime| runtime.compiled_run(0).is_some())
+    }
+
+    /// The virtual machine's own records lead past its frames, which need keep no frame pointer.
+    fn leave_compiled_run(&self, at: &Cursor) -> Result<Cursor, Step> {
+        let run = self.snapshot.runtime.as_ref().and_then(|runtime| runtime.compiled_run(at.sp));
+        let NativeCaller { ip, sp, fp } = run.and_then(|(_, caller)| caller).ok_or(Step::Failed)?;
+        Ok(Cursor { ip, sp, fp: Some(fp), is_return: true, ..Cursor::default() })
     }
 
     /// CPython gives each function a stub to name it by. On x86-64, some versions set no frame up.
     fn is_python_trampoline(&self, location: &Location, at: &Cursor) -> bool {
         cfg!(target_arch = "x86_64")
             && at.is_return
-            && at.fp != at.sp
+            && at.fp != Some(at.sp)
             && self.code.jit_entry(location).is_some_and(|entry| entry.name.starts_with(b"py::"))
     }
 
     /// The stub only aligns the stack, by one word.
-    fn leave_trampoline(&self, at: &Cursor) -> Step {
-        let caller = |ip| Step::Caller(Cursor { ip, sp: at.sp.saturating_add(16), ..*at });
-        self.read(at.sp.saturating_add(8)).map_or(Step::Failed, caller)
+    fn leave_trampoline(&self, at: &Cursor) -> Result<Cursor, Step> {
+        Ok(Cursor { ip: self.load(at.sp.saturating_add(8))?, sp: at.sp.saturating_add(16), ..*at })
     }
 
-    /// framehop cannot follow the table here, which reads the caller's stack pointer from memory.
-    fn leave_signal_frame(&self, at: &Cursor) -> Step {
-        let saved = |offset| self.read(at.sp.checked_add(offset)?);
-        let interrupted = || {
-            let Cursor { ip, sp, fp, link, is_return } = SIGNAL_FRAME;
-            Some(Cursor {
-                ip: saved(ip)?,
-                sp: saved(sp)?,
-                fp: saved(fp)?,
-                link: saved(link)?,
-                is_return,
-            })
-        };
-        interrupted().map_or(Step::Failed, Step::Caller)
+    fn leave_signal_frame(&self, at: &Cursor) -> Result<Cursor, Step> {
+        let saved = |offset| self.load(at.sp.saturating_add(offset));
+        let (ip, sp, fp, link) = SIGNAL_FRAME;
+        let (fp, link) = (Some(saved(fp)?), link.map(saved).transpose()?);
+        Ok(Cursor { ip: saved(ip)?, sp: saved(sp)?, fp, link, ..Cursor::default() })
     }
 }

@@ -1,6 +1,6 @@
 //! Follows one instant of a wait from thread to thread, to the head of its chain.
 
-use offtrace_format::Nanos;
+use offtrace_format::{Nanos, State};
 
 use super::scene::{Awaited, Scene};
 use super::timelines::{Doing, WaitIx};
@@ -12,6 +12,8 @@ use crate::ingest::slice::{Actor, Cause, Object, Wait, WaitKind};
 const MAX_HOPS: usize = 64;
 /// A preemption's stack says what the thread ran, if it came this soon after.
 const MAX_STACK_DISTANCE: Nanos = Nanos::from_millis(20);
+/// The recorder reads a running interpreter every 50 ms.
+const MAX_READING_DISTANCE: Nanos = Nanos::from_millis(60);
 
 /// One thread's wait, as a chain meets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +63,11 @@ pub fn chain(scene: &Scene, mut thread: ThreadIx, time: Nanos) -> Chain {
                 None => break,
             },
             Doing::Running => {
-                chain.root = Root::Running(thread, nearby_preemption(scene, thread, time));
+                chain.root = Root::Running(
+                    thread,
+                    seen_running(scene, thread, time)
+                        .or_else(|| nearby_preemption(scene, thread, time)),
+                );
                 break;
             }
             Doing::Runnable(at) => {
@@ -110,6 +116,26 @@ fn link(scene: &Scene, at: WaitIx) -> Link {
     let (wait, last) = (timelines.wait(at), timelines.wait(timelines.last_retry(at)));
     let (object, socket) = (segment.object(wait, catalog), segment.socket(last, catalog));
     Link { thread: wait.thread, kind: wait.kind(), object, socket }
+}
+
+/// Where an interpreter was next seen running, unless the thread blocked before that.
+fn seen_running(scene: &Scene, thread: ThreadIx, time: Nanos) -> Option<WaitKind> {
+    let timelines = &scene.timelines;
+    let clues = &timelines.segment.clues.running;
+    let next =
+        clues.get(clues.partition_point(|clue| (clue.thread, clue.time) < (thread, time)))?;
+    if next.thread != thread || next.time > time + MAX_READING_DISTANCE {
+        return None;
+    }
+    let waits = timelines.before(thread, next.time).map(|at| timelines.wait(at));
+    let mut between = waits.take(MAX_HOPS).take_while(|wait| wait.start >= time);
+    between.all(|wait| wait.cause == Cause::Preempted).then_some(WaitKind {
+        cause: Cause::Preempted,
+        state: State::RUNNABLE,
+        stack: Some(next.fact),
+        is_estimated: false,
+        is_throttled: false,
+    })
 }
 
 /// The thread's next wait, if that is a preemption with a stack of its own.

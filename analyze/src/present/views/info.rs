@@ -49,6 +49,10 @@ const ADVICE: &[(&str, &str)] = &[
         "summed over CPUs; where whole CPUs are traced, any process's switches count; raise --max-stack-rate",
     ),
     (
+        "unknown_runtimes",
+        "only native frames were recorded; offtrace reads CPython 3.9 to 3.14 and HotSpot 17 to 21",
+    ),
+    (
         "unreadable_binaries",
         "a binary was gone, changed or forbidden before it could be opened; see the modules",
     ),
@@ -155,6 +159,7 @@ fn recordings(catalog: &Catalog) -> Block {
 fn modules(analysis: &Analysis, quality: &Quality) -> Block {
     let times = |module| quality.modules.get(&module).copied().unwrap_or_default();
     let mut rows: Vec<(ModuleIx, &Module)> = analysis.model.dictionary.modules().collect();
+    rows.retain(|(_, module)| module.kind != ModuleKind::Source);
     rows.sort_by_key(|&(at, _)| Reverse((times(at).unnamed, times(at).shown)));
     let debug_file = |at| analysis.stacks.debug_file(at).filter(|found| found.file.has_dwarf);
     let advice = |&(at, module): &(ModuleIx, &Module)| match module.kind {

@@ -36,8 +36,10 @@ impl Classifier<'_> {
         let mut user: Vec<(&Function, Owner)> = Vec::new();
         // Beside a program's JIT code, all else is the runtime's. The JVM's own stubs, such as
         // `Interpreter`, have no qualified names.
-        let is_method =
-            |location| stacks.is_jit(location) && stacks.name(location).contains(['.', ':']);
+        let is_method = |location| {
+            stacks.source_file(location).is_some()
+                || stacks.is_jit(location) && stacks.name(location).contains(['.', ':'])
+        };
         let is_managed = whole.user.iter().any(|&location| is_method(location));
         for &location in stacks.down_to_library_call(&whole.user) {
             let is_foreign =

@@ -61,8 +61,14 @@ pub fn kernel_text(stacks: &Stacks, kernel: &[LocationIx]) -> Vec<u8> {
 
 pub fn user_text(stacks: &Stacks, user: &[LocationIx]) -> Vec<u8> {
     let user = stacks.down_to_library_call(user);
-    let functions = user.iter().flat_map(|&location| stacks.functions(location));
-    lines(functions.map(|function| without_generics(&function.name)))
+    lines(user.iter().flat_map(|&location| {
+        // A Python function is matched as the interpreter's own perf map names it.
+        let file = stacks.source_file(location).filter(|file| file != "[java]");
+        stacks.functions(location).iter().map(move |function| match &file {
+            Some(file) => format!("py::{}:{file}", function.name).into(),
+            None => without_generics(&function.name),
+        })
+    }))
 }
 
 /// One name on each line.

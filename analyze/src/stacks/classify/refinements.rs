@@ -14,11 +14,12 @@ static GIL: Patterns = Patterns::new(&[
     r"PyEval_(Restore|Acquire|Save|Release)Thread > (\S+\+0x\w+ > ){0,3}_*pthread_(cond_\w*wait\w*|mutex_lock)",
 ]);
 
-/// A thread at a safepoint, or in Go's `gcstopm`, is not here: much else stops the world too.
+/// Much else stops the world too. So a thread at a safepoint is here only by the recorder's mark,
+/// and one in Go's `gcstopm` not at all.
 #[rustfmt::skip]
 static GC: Patterns = Patterns::new(&[
     // HotSpot: a thread that asked for a collection, or cannot allocate until one ends.
-    r"JVM_GC|\w+Heap::(do_collection_pause|collect|try_collect\w*)|VM_GC_\w*Operation::doit_prologue",
+    r"\[gc pause\]|JVM_GC|\w+Heap::(do_collection_pause|collect|try_collect\w*)|VM_GC_\w*Operation::doit_prologue",
     r"(\w+Heap::(mem_allocate\w*|attempt_allocation\w*|allocate_new_tlab)|\w+::satisfy_failed_metadata_allocation) > VMThread::execute",
     r"GCLocker::stall_until_clear|[XZ]PageAllocator::alloc_page_(stall|blocking)|[XZ]PageAllocation::wait",
     r"Shenandoah\w+::handle_(alloc_failure|requested_gc)|ShenandoahPacer::pace_for_alloc",

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use offtrace_format::{Module, Text};
+use offtrace_format::{Module, ModuleKind, Text};
 
 use super::debug_file::{DebugFile, SourceFrame};
 use super::demangle::{demangle, without_clone_suffix};
@@ -48,6 +48,11 @@ pub fn resolve(
     module: Option<(&Module, Option<&DebugFile>)>,
     options: &StackOptions,
 ) -> Box<[Function]> {
+    if let Some(((module, _), (_, name))) = module.zip(stored)
+        && module.kind == ModuleKind::Source
+    {
+        return [interpreted(name, module, location.offset, options)].into();
+    }
     // A return address can lie just past its function, so the call before it is looked up.
     let lookup = location.offset.saturating_sub(location.is_return.into());
     let debug = module.and_then(|(module, file)| Some((file?, file?.address_of(module, lookup)?)));
@@ -91,6 +96,15 @@ fn named(
     addition.extend(source.as_ref().filter(|_| options.lines).map(line_text));
     let label = if addition.is_empty() { name.clone() } else { format!("{name}{addition}").into() };
     Function { name, label, is_named: true, source, offset: offset.unwrap_or_default().into() }
+}
+
+fn interpreted(name: &Text, file: &Module, line: u64, options: &StackOptions) -> Function {
+    let name: Rc<str> = name.to_utf8().into();
+    let line = u32::try_from(line).ok().filter(|&line| line > 0);
+    let source = line.map(|line| (file.path.to_utf8().into(), line));
+    let shown = source.as_ref().filter(|_| options.lines);
+    let label = shown.map_or(name.clone(), |source| format!("{name}{}", line_text(source)).into());
+    Function { name, label, is_named: true, source, offset: "".into() }
 }
 
 fn unnamed(module: Option<&Module>, offset: u64, options: &StackOptions) -> Function {

@@ -110,9 +110,17 @@ impl Stacks<'_> {
     }
 
     pub fn is_jit(&self, location: LocationIx) -> bool {
-        self.location(location)
-            .module
-            .is_some_and(|module| self.module(module).kind == ModuleKind::Anonymous)
+        matches!(self.module_kind(location), Some(ModuleKind::Anonymous | ModuleKind::Source))
+    }
+
+    /// The source file, for a frame that was read from an interpreter or a virtual machine.
+    pub fn source_file(&self, location: LocationIx) -> Option<String> {
+        let module = self.module(self.location(location).module?);
+        (module.kind == ModuleKind::Source).then(|| module.path.to_utf8())
+    }
+
+    fn module_kind(&self, location: LocationIx) -> Option<ModuleKind> {
+        Some(self.module(self.location(location).module?).kind)
     }
 
     pub fn has_jit_names(&self, stack: StackIx) -> bool {
@@ -161,9 +169,8 @@ impl Stacks<'_> {
         let user = self.without_cancellation(user);
         let is_startup = |&(depth, &location): &(usize, &LocationIx)| {
             // In a stripped program, `_start` has no name. What it calls gives it away.
-            let calls_libc = || {
-                user.get(1).is_some_and(|&next| self.name(next).starts_with("__libc_start_main"))
-            };
+            let calls_libc =
+                || user.get(1).is_some_and(|&next| self.name(next).contains("libc_start_main"));
             trim::is_startup(self.name(location))
                 || !self.is_named(location)
                     && (self.is_in_c_library(location) || depth == 0 && calls_libc())

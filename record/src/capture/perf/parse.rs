@@ -167,7 +167,14 @@ impl Parser {
         let registers = registers(&mut bytes)?;
         let is_cut = self.has_stack_copy && keep == Keep::Addresses;
         let memory = if self.has_stack_copy && !is_cut { stack_copy(bytes)? } else { &[] };
-        let stack = StackSnapshot { kernel, chain, registers, memory: memory.to_vec(), is_cut };
+        let stack = StackSnapshot {
+            kernel,
+            chain,
+            registers,
+            memory: memory.to_vec(),
+            is_cut,
+            ..StackSnapshot::default()
+        };
         Some(Some(match wakee {
             _ if kind == RingKind::Running => Body::Running(self.running_period, stack.into()),
             Some(wakee) => Body::WakerStack(wakee, stack.into()),
