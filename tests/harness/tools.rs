@@ -10,14 +10,17 @@ pub fn probe(tool: &str) -> &'static str {
         "dotnet" => "dotnet --list-sdks | grep '^10\\.'",
         "duckdb" => "duckdb -json -c 'FROM (SELECT 1 a) GROUP BY ALL'",
         "dwz" => "dwz --version",
+        "eu-stack" => "eu-stack --version",
         "go" => "go tool -n pprof",
         "go 1.25" => "GOEXPERIMENT=nodwarf5 go list unsafe",
         "groff" => "echo .TH A 1 | groff -man -Tutf8",
         "ip" => "ip -V",
+        "java21" => "java21 -version",
         "jcmd" => {
             "javac -version && jcmd -h && java -XX:+UnlockDiagnosticVMOptions -XX:-DumpPerfMapAtExit -version"
         }
         "make" => "make --version",
+        "musl-gcc" => "musl-gcc --version",
         "nginx" => "nginx -v",
         "node" => {
             "node --perf-basic-prof-only-functions --interpreted-frames-native-stack --version"
@@ -28,6 +31,7 @@ pub fn probe(tool: &str) -> &'static str {
             "id postgres && for server in /usr/lib/postgresql/*/bin; do $server/postgres -V; $server/pgbench -V; done"
         }
         "python3.12" => "python3.12 -c 'import sys; sys.activate_stack_trampoline'",
+        "pythons" => "for minor in 9 10 12 13 14; do python3.$minor -V || exit; done; /usr/bin/python3 -V",
         "redis-server" => "redis-server --version",
         "/usr/bin/python3" => "/usr/bin/python3 -c 'from queue import SimpleQueue'",
         "xz" => "xz --version",

@@ -34,9 +34,11 @@ mod peers;
 mod privilege;
 mod reasons;
 mod running;
+mod runtimes;
 mod stacks;
 mod symbols;
 mod targets;
+mod unwinding;
 
 const CAPTURES: [&str; 2] = ["--capture ebpf", "--capture perf"];
 /// With a /tmp of its own, so that no map is left behind.

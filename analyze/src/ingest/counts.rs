@@ -16,6 +16,8 @@ pub struct EventCounts {
     pub switches: u64,
     /// Switch-outs that came with a sample.
     pub sampled_switches: u64,
+    /// Those whose stack lacks an interpreter's frames.
+    pub native_only_switches: u64,
     /// Those whose sample stands for more than one.
     pub rate_limited_samples: u64,
     pub wakeups: u64,
@@ -69,6 +71,7 @@ impl EventCounts {
         self.switches += other.switches;
         self.sampled_switches += other.sampled_switches;
         self.rate_limited_samples += other.rate_limited_samples;
+        self.native_only_switches += other.native_only_switches;
         self.wakeups += other.wakeups;
         self.cpu_samples += other.cpu_samples;
         self.lost_timeline_events =

@@ -119,6 +119,7 @@ pub enum Introduction {
 impl Ingested {
     pub fn may_have_unsampled_waits(&self) -> bool {
         self.counts.sampled_switches < self.counts.switches
+            || self.counts.native_only_switches > 0
             || self.seams.prologues.iter().any(Prologue::lacks_a_sample)
     }
 

@@ -190,6 +190,9 @@ fn sample_cure(model: &Model) -> String {
             "stacks were rate-limited, and {lost}; raise --max-stack-rate and --buffer-size"
         ),
         (false, 1..) => format!("{lost}; record with a larger --buffer-size"),
+        _ if model.counts.native_only_switches > 0 => {
+            "Python's and Java's frames are read for waits of 10 ms or more, and for a sample of the shorter".into()
+        }
         _ if !model.catalog.any_recording_has("imported") => {
             "`record --check` on the host says what is missing".into()
         }
@@ -258,7 +261,10 @@ pub fn jit_cure(analysis: &Analysis) -> String {
         ("python", PYTHON_CURE),
         ("libpython", PYTHON_CURE),
     ];
-    let stacks = analysis.stacks;
+    let (stacks, counts) = (analysis.stacks, &analysis.model.counts);
+    if counts.count_of("unknown_runtimes") == 0 && counts.native_only_switches > 0 {
+        return "Python's and Java's are read only while a thread is blocked, and for short waits only now and then".into();
+    }
     let has = |name: &str| {
         stacks.dictionary.modules().any(|(module, _)| stacks.file_name(module).starts_with(name))
     };
@@ -267,6 +273,8 @@ pub fn jit_cure(analysis: &Analysis) -> String {
     cures.dedup();
     if cures.is_empty() {
         "make the runtime write /tmp/perf-PID.map".into()
+    } else if counts.count_of("unknown_runtimes") > 0 {
+        format!("record does not know this version of the runtime; {}", cures.join("; "))
     } else {
         cures.join("; ")
     }

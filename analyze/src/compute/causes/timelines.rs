@@ -87,8 +87,11 @@ impl<'a> Timelines<'a> {
         let (before, preempted) =
             (timeline.last_blocked.replace(at), std::mem::take(&mut timeline.preempted));
         self.traits.push(self.context.traits(wait.kind()));
+        // Amid retries, a wait whose wake-up was not recorded has timed out like the others.
+        let is_amid_retries =
+            |at: WaitIx| self.wait(at).actor.is_none() && self.firsts[at as usize] != at;
         if let Some(before) = before
-            && self.has_timed_out(before)
+            && (self.has_timed_out(before) || is_amid_retries(before))
             && wait.start - self.wait(before).end - preempted <= MAX_RETRY_RUN
             && self.are_alike(before, at)
         {

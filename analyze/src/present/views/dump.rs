@@ -143,7 +143,12 @@ impl Dump<'_> {
             Some(Object::Descriptor(number)) => write!(text, " fd={number}"),
             _ => Ok(()),
         };
-        let origin = if sample.origin == Origin::SITE { " not-sampled" } else { "" };
+        let origin = match sample.origin {
+            Origin::SITE => " not-sampled",
+            Origin::COMPLETED => " completed",
+            Origin::NATIVE_ONLY => " native-only",
+            _ => "",
+        };
         text + origin + &self.stack(sample.stack, false)
     }
 
