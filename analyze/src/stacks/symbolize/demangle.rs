@@ -4,6 +4,8 @@ use std::fmt::{self, Write};
 
 use cpp_demangle::DemangleOptions;
 
+use super::cxx20;
+
 /// A short mangled name can stand for gigabytes. Past this length it stays mangled.
 const MAX_DEMANGLED_BYTES: usize = 8 << 10;
 /// Compilers add these, with a number, to the copies of a function that they specialize.
@@ -17,18 +19,24 @@ pub fn demangle(symbol: &str) -> String {
         Some((name, version)) if is_identifier(name) && is_version(version) => name,
         _ => symbol,
     };
-    let mut readable = Bounded(String::new());
-    let is_demangled = if !symbol.starts_with('_') {
-        false
+    let readable = if !symbol.starts_with('_') {
+        None
     } else if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
-        write!(readable, "{rust:#}").is_ok()
+        let mut readable = Bounded(String::new());
+        write!(readable, "{rust:#}").ok().map(|()| readable.0)
+    } else if symbol.starts_with("_Z") {
+        demangle_cpp(symbol).or_else(|| demangle_cpp(&cxx20::simplified(symbol)?))
     } else {
-        let options = DemangleOptions::new().no_params().no_return_type();
-        symbol.starts_with("_Z")
-            && cpp_demangle::Symbol::new(symbol)
-                .is_ok_and(|cpp| cpp.structured_demangle(&mut readable, &options).is_ok())
+        None
     };
-    if is_demangled && !readable.0.is_empty() { readable.0 } else { symbol.to_owned() }
+    readable.filter(|name| !name.is_empty()).unwrap_or_else(|| symbol.to_owned())
+}
+
+fn demangle_cpp(symbol: &str) -> Option<String> {
+    let mut readable = Bounded(String::new());
+    let options = DemangleOptions::new().no_params().no_return_type();
+    cpp_demangle::Symbol::new(symbol).ok()?.structured_demangle(&mut readable, &options).ok()?;
+    Some(readable.0)
 }
 
 /// `wait.constprop.0.isra.0` is `wait`. The suffixes differ from build to build.
@@ -87,5 +95,37 @@ mod tests {
         ] {
             assert_eq!(demangle(without_clone_suffix(symbol)), name);
         }
+    }
+
+    /// Clang 23 wrote the symbols. The names are LLVM's, in the spelling of `cpp_demangle`.
+    #[test]
+    fn cxx20_names_read_without_their_constraints() {
+        for (symbol, name) in [
+            ("_ZN3app1bITkNS_4LikeIiEEiEEvT_", "app::b<int>"),
+            ("_ZN3app1cITpTkNS_2SmEJiNS_3JobEEEEvDpT_", "app::c<int, app::Job>"),
+            ("_ZN3app1hITnDaLi3ETtTpTyESt6vectorEEvv", "app::h<3, std::vector>"),
+            ("_ZN3app3JobC2ITkNS_2SmEiEET_S2_", "app::Job::Job<int>"),
+            ("_ZN3app4gen2ITkNS_2SmEiEESt9generatorIT_vvES2_.resume", "app::gen2<int>"),
+            ("_ZN2nsW2shW4core1tINS_S1_1WEEEvT_", "ns::t<ns::W>"),
+            (
+                "_ZNKSt8__detail10_Synth3wayclIPN3app3JobES4_EEDaRKT_RKT0_QrqXltfp_fp0_RNS_18__boolean_testableEXltfp0_fp_RNS_18__boolean_testableEE",
+                "std::__detail::_Synth3way::operator()<app::Job*, app::Job*>",
+            ),
+            (
+                "_ZNSt4pairItPKcEC2IiS1_Qaacl16_S_constructibleITL0__TL0_0_EEntcl10_S_danglesIS4_S5_EEEEOT_OT0_",
+                "std::pair<unsigned short, char const*>::pair<int, char const*>",
+            ),
+            (
+                "_ZZN3app3BoxINS_3JobEE1fEvQ2SmIT_EENKUlTpTyDpT_E_clIJiS1_EEEDaS5_",
+                "app::Box<app::Job>::f()::{lambda(auto:1...)#1}::operator()<int, app::Job> const",
+            ),
+            // Substitutions behind a constraint, and into one.
+            ("_Z1fITkN1a1CE1XS1_EvT_T0_", "f<X, X>"),
+            ("_Z1fITkN1a1CENS0_1XEEvT_", "f<...>"),
+        ] {
+            assert_eq!(demangle(symbol), name);
+        }
+        let endless = format!("_Z1fITk{}", "1CIP".repeat(100_000));
+        assert_eq!(demangle(&endless), endless);
     }
 }

@@ -1,5 +1,6 @@
 //! Names frames, from the trace's own symbols and from debug files.
 
+mod cxx20;
 pub mod debug_file;
 mod debuginfod;
 pub mod demangle;
