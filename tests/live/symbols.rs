@@ -262,3 +262,54 @@ fn a_rebuild_that_replaces_the_debug_file_is_no_regression() {
     );
     lab.run(&format!("{diff} --lines")).ok().says("only the earlier app lacks a debug file");
 }
+
+#[test]
+fn folded_functions_show_all_their_names_and_aliases_one() {
+    let lab = live_lab!();
+    let flags = "-g -static -fuse-ld=gold -ffunction-sections -Wl,--icf=all";
+    lab.compile_as("twins", "app", flags);
+    let places = lab.shell("nm app | grep -E ' T (un)?lock$' | cut -d' ' -f1 | uniq").ok().stdout;
+    assert_eq!(places.lines().count(), 1, "the linker folds them");
+    // The names come from the recorder, and then from the debug file alone.
+    for prepare in ["mkdir debug; cp app debug", "strip app"] {
+        lab.shell(prepare).ok();
+        lab.record("-- ./app");
+        let folded = lab.folded("-U --debug-dir debug --state S");
+        assert_eq!(folded.heaviest("lock | unlock")[1..4], ["main", "lock | unlock", "usleep"]);
+        let aliased = folded.heaviest("main;flush;usleep;nanosleep;clock_nanosleep");
+        assert!(!aliased.concat().contains('|'), "{aliased:?}");
+        assert!(lab.folded("--debug-dir debug --focus ^unlock$").total() > 0);
+    }
+}
+
+#[test]
+fn a_debug_file_that_is_cut_short_gets_a_warning() {
+    let lab = live_lab!();
+    let id = record_stripped(&lab, "");
+    let by_id = format!("root/usr/lib/debug/.build-id/{}/{}.debug", &id[..2], &id[2..]);
+    lab.compile_as("inlined", "other", "-g -Dflush=other_build");
+    for (path, size) in [("root/cut", "-100"), ("root/cut", "100"), (&by_id, "-100")] {
+        lab.shell(&format!(
+            "rm -rf root; install -D debug/any-name {path}; truncate -s {size} {path}"
+        ))
+        .ok();
+        let place = if path == by_id { "--sysroot root" } else { "--debug-dir root" };
+        assert!(!is_named(
+            lab.run(&format!("analyze folded {place}")).says(&format!("{path} is cut short"))
+        ));
+    }
+    // None is due where a whole copy is at hand, or for another program's file.
+    lab.shell("truncate -s -100 other; cp other debug").ok();
+    let run = lab.run("analyze folded --sysroot root --debug-dir debug");
+    assert!(!run.stderr.contains("cut short") && is_named(run));
+}
+
+#[test]
+fn a_signature_policy_among_the_urls_is_no_server() {
+    let lab = live_lab!();
+    record_stripped(&lab, "");
+    // Without a network, a word that is taken for a host fails, and reaches nobody.
+    let line = "unshare --net env 'DEBUGINFOD_URLS=ima:enforcing ima:ignore' DEBUGINFOD_CACHE_PATH=cache analyze folded";
+    let run = lab.run(line).ok();
+    assert!(!run.stderr.contains("debuginfod") && !lab.path("cache").exists(), "{run:?}");
+}

@@ -194,7 +194,11 @@ impl Elf {
                 false => entries::<elf::Sym32<LittleEndian>>(&symbols, kind),
             };
             let table = SymbolTable::new(entries?, self.read(names)?);
-            Some(if kind == SymbolKind::Variable { table.without_other_names() } else { table })
+            Some(if kind == SymbolKind::Variable {
+                table.without_other_names()
+            } else {
+                table.with_twins()
+            })
         };
         read().unwrap_or_default()
     }

@@ -8,6 +8,11 @@ use crate::raw::until_nul;
 
 /// How many smaller symbols may lie inside a larger one before it is no longer found.
 const MAX_NESTED: usize = 16;
+/// Stands between the names of functions that share their code.
+const TWIN_SEPARATOR: &[u8] = b" | ";
+/// Those beyond are written as `...`.
+const MAX_TWINS: usize = 8;
+const MAX_TWIN_BYTES_IN_ALL: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
@@ -46,6 +51,27 @@ impl SymbolTable {
         }
     }
 
+    /// Compilers and linkers fold identical functions into one, and nothing tells which of them was
+    /// called. Such code gets all their names.
+    pub fn with_twins(mut self) -> Self {
+        let mut entries = std::mem::take(&mut self.entries);
+        let limit = (self.names.len() + MAX_TWIN_BYTES_IN_ALL).min(u32::MAX as usize);
+        // The last name of a broken file may lack its end.
+        self.names.push(0);
+        for group in entries.chunk_by_mut(|a, b| a.start == b.start) {
+            group.sort_unstable_by_key(|entry| entry.size);
+            for same in group.chunk_by_mut(|a, b| a.size == b.size).filter(|same| same.len() > 1) {
+                if let Some(joined) = join_twins(same.iter().map(|entry| self.name(entry)))
+                    && self.names.len() < limit
+                {
+                    same.iter_mut().for_each(|entry| entry.name_at = self.names.len() as u32);
+                    self.names.extend(joined.into_iter().chain([0]));
+                }
+            }
+        }
+        Self { entries, ..self }
+    }
+
     pub fn find(&self, address: u64) -> Option<(Range<u64>, &[u8])> {
         let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
         let covers = |entry: &&Entry| address - entry.start < entry.size.into();
@@ -69,6 +95,43 @@ fn preference(name: &[u8]) -> impl Ord + use<'_> {
     (name.iter().take_while(|&&byte| byte == b'_').count(), name.len(), name)
 }
 
+/// `None` if they are all names of one function.
+fn join_twins<'a>(names: impl Iterator<Item = &'a [u8]>) -> Option<Vec<u8>> {
+    let mut names: Vec<&[u8]> = names.filter(|name| !name.is_empty()).collect();
+    names.sort_by_cached_key(|name| preference(name));
+    let mut twins: Vec<&[u8]> = Vec::new();
+    for name in names {
+        if twins.iter().any(|twin| is_alias(name, twin) || is_alias(twin, name)) {
+            continue;
+        }
+        let bytes: usize = twins.iter().map(|twin| twin.len()).sum();
+        if twins.len() == MAX_TWINS || bytes > 0 && bytes + name.len() > MAX_TEXT_BYTES / 2 {
+            twins.push(b"...");
+            break;
+        }
+        twins.push(name);
+    }
+    (twins.len() > 1).then(|| twins.join(TWIN_SEPARATOR))
+}
+
+/// A symbol table does not tell an alias from a twin, but an alias is spelled after its function:
+/// `__libc_open`, `open64`, `open@GLIBC_2.2` or `open.localalias`. The analyzer has the same rule
+/// for debug files, and is the one to compare mangled names.
+fn is_alias(name: &[u8], of: &[u8]) -> bool {
+    let (Ok(name), Ok(of)) = (str::from_utf8(name), str::from_utf8(of)) else { return name == of };
+    let is_internal = name.starts_with("__") || name.starts_with("_IO_");
+    // glibc marks a function's newer versions so.
+    let words = |name| format!("_{}_", stem(name)).replace("_new_", "_").replace("64_", "_");
+    name.strip_prefix(of).is_some_and(|suffix| suffix.starts_with('.'))
+        || stem(name) == stem(of)
+        || is_internal && words(name).contains(&words(of))
+}
+
+fn stem(name: &str) -> &str {
+    let name = name.split('@').next().unwrap_or(name).trim_start_matches('_');
+    name.strip_suffix("64").unwrap_or(name)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -86,5 +149,22 @@ mod tests {
         assert_eq!(name(115), Some("read"));
         assert_eq!(name(150), None);
         assert_eq!(name(200), None);
+    }
+
+    #[test]
+    fn twins_keep_all_their_names_and_aliases_one() {
+        for (names, shown) in [
+            ("__GI___libc_open open64 __open open@@GLIBC_2.2.5 open", "open"),
+            ("_IO_new_fclose fclose fclose.localalias", "fclose"),
+            ("_IO_new_file_write _IO_file_write", "_IO_file_write"),
+            ("unlock lock __lock", "lock | unlock"),
+            ("wait_for_peer wait _wait_for_disk", "wait | wait_for_peer | _wait_for_disk"),
+            ("a b c d e f g h i j", "a | b | c | d | e | f | g | h | ..."),
+        ] {
+            let starts = [0].into_iter().chain(names.match_indices(' ').map(|(at, _)| at + 1));
+            let entries = starts.map(|at| Entry { start: 100, size: 8, name_at: at as u32 });
+            let table = SymbolTable::new(entries.collect(), names.replace(' ', "\0").into());
+            assert_eq!(str::from_utf8(table.with_twins().find(104).unwrap().1), Ok(shown));
+        }
     }
 }

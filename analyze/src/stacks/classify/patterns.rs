@@ -62,7 +62,7 @@ pub fn kernel_text(stacks: &Stacks, kernel: &[LocationIx]) -> Vec<u8> {
 pub fn user_text(stacks: &Stacks, user: &[LocationIx]) -> Vec<u8> {
     let user = stacks.down_to_library_call(user);
     let functions = user.iter().flat_map(|&location| stacks.functions(location));
-    lines(functions.map(|function| without_generics(&function.name)))
+    lines(functions.map(|function| without_generics(function.first_name())))
 }
 
 /// One name on each line.

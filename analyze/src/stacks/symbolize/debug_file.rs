@@ -2,12 +2,19 @@
 
 use std::cell::OnceCell;
 use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use addr2line::Loader;
-use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
+use object::elf::{ELFMAG, FileHeader32, FileHeader64, NT_GNU_BUILD_ID};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{
+    Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind,
+};
 use offtrace_format::{CodeRange, Module, ModuleKind};
+
+use super::twins;
 
 /// Bounds the work on debug data that is broken.
 const MAX_INLINE_DEPTH: usize = 128;
@@ -30,8 +37,7 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn inspect(path: &Path) -> Option<Self> {
-        // The path may come from a trace, and opening a FIFO would hang.
-        let cache = ReadCache::new(path.is_file().then(|| File::open(path).ok())??);
+        let cache = ReadCache::new(open(path)?);
         let elf = object::File::parse(&cache).ok()?;
         let size = |name| {
             let range = elf.section_by_name(name).and_then(|section| section.file_range());
@@ -57,6 +63,40 @@ impl Candidate {
             code: code.collect(),
         })
     }
+}
+
+/// An ELF file whose sections cannot be listed. The list comes last, so most often it is cut short.
+pub struct DamagedFile {
+    pub path: PathBuf,
+    /// It lies near the start, and may have survived.
+    pub build_id: Option<Vec<u8>>,
+}
+
+impl DamagedFile {
+    pub fn inspect(path: &Path) -> Option<Self> {
+        let (mut file, mut magic) = (open(path)?, [0; 4]);
+        file.read_exact(&mut magic).ok().filter(|()| magic == ELFMAG)?;
+        let cache = ReadCache::new(file);
+        object::File::parse(&cache).err()?;
+        let build_id = noted_build_id::<FileHeader64<Endianness>>(&cache)
+            .or_else(|| noted_build_id::<FileHeader32<Endianness>>(&cache));
+        Some(Self { path: path.to_owned(), build_id })
+    }
+}
+
+fn noted_build_id<Header: FileHeader>(data: &ReadCache<File>) -> Option<Vec<u8>> {
+    let header = Header::parse(data).ok()?;
+    let endian = header.endian().ok()?;
+    let segments = header.program_headers(endian, data).ok()?.iter();
+    let notes = segments.filter_map(|segment| segment.notes(endian, data).ok()?);
+    let mut notes = notes.flat_map(|notes| notes.map_while(Result::ok));
+    let note = notes.find(|of| of.name() == b"GNU" && of.n_type(endian) == NT_GNU_BUILD_ID)?;
+    Some(note.desc().to_vec())
+}
+
+/// The path may come from a trace, and opening a FIFO would hang.
+fn open(path: &Path) -> Option<File> {
+    path.is_file().then(|| File::open(path).ok())?
 }
 
 /// One function at an address.
@@ -119,11 +159,19 @@ impl DebugFile {
         frames
     }
 
+    /// Its DWARF was needed, and could not be loaded.
+    pub fn has_failed(&self) -> bool {
+        self.file.has_dwarf && self.dwarf.get().is_some_and(Option::is_none)
+    }
+
     /// The start and name of the symbol that covers `address`. `Loader` only knows the nearest.
-    pub fn symbol(&self, address: u64) -> Option<(u64, &str)> {
+    pub fn symbol(&self, address: u64) -> Option<(u64, String)> {
         let symbols = self.symbols.get_or_init(|| self.read(read_symbols).unwrap_or_default());
-        let symbol = symbols[..symbols.partition_point(|symbol| symbol.start <= address)].last()?;
-        (address - symbol.start < symbol.size).then_some((symbol.start, &symbol.name))
+        let before = &symbols[..symbols.partition_point(|symbol| symbol.start <= address)];
+        let group = before.chunk_by(|a, b| a.start == b.start).next_back()?;
+        let best = group.iter().find(|symbol| address - symbol.start < symbol.size)?;
+        let same = group.iter().filter(|symbol| symbol.size == best.size);
+        Some((best.start, twins::join(same.map(|symbol| &*symbol.name))))
     }
 
     fn read<T>(&self, take: impl FnOnce(&Elf) -> Option<T>) -> Option<T> {
@@ -143,7 +191,7 @@ fn read_symbols(elf: &Elf) -> Option<Vec<Symbol>> {
     let mut symbols: Vec<Symbol> = functions.filter_map(symbol).collect();
     // Of several names for one function, the public one has the fewest leading underscores.
     let underscores = |name: &str| name.bytes().take_while(|&byte| byte == b'_').count();
-    symbols.sort_by_key(|symbol| (symbol.start, underscores(&symbol.name), symbol.name.len()));
-    symbols.dedup_by_key(|symbol| symbol.start);
+    let rank = |symbol: &Symbol| (symbol.start, underscores(&symbol.name), symbol.name.len());
+    symbols.sort_by(|a, b| (rank(a), &a.name).cmp(&(rank(b), &b.name)));
     Some(symbols)
 }

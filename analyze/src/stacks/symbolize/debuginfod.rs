@@ -35,7 +35,9 @@ impl Debuginfod {
     /// `None` unless `DEBUGINFOD_URLS` names a server.
     pub fn from_environment(progress: &Progress) -> Option<Self> {
         let urls = env::var("DEBUGINFOD_URLS").ok()?;
-        let urls: Vec<String> = urls.split_whitespace().map(with_scheme).collect();
+        // Words such as `ima:enforcing` set a policy for signatures, which are not checked here.
+        let servers = urls.split_whitespace().filter(|word| !word.starts_with("ima:"));
+        let urls: Vec<String> = servers.map(with_scheme).collect();
         let number = |name| env::var(name).ok()?.trim().parse::<u64>().ok().filter(|&n| n > 0);
         (!urls.is_empty()).then(|| Self {
             urls: urls.into(),

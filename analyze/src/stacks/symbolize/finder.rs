@@ -1,13 +1,14 @@
 //! Looks for the best file that has a module's build id.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use offtrace_format::Module;
 use rustc_hash::FxHashMap;
 use walkdir::WalkDir;
 
-use super::debug_file::{Candidate, DebugFile};
+use super::debug_file::{Candidate, DamagedFile, DebugFile};
 use super::debuginfod::Debuginfod;
 use crate::base::error::{Error, path_text};
 use crate::base::progress::Progress;
@@ -19,9 +20,17 @@ const SYSTEM_DEBUG_FOLDER: &str = "usr/lib/debug";
 pub struct Finder {
     root: PathBuf,
     debug_dirs: Vec<PathBuf>,
-    /// Every ELF file under those, by build id.
-    index: OnceCell<FxHashMap<Vec<u8>, Vec<Candidate>>>,
+    index: OnceCell<Index>,
     servers: Option<Debuginfod>,
+    /// Those that may have been what a module lacks.
+    damaged: RefCell<BTreeSet<PathBuf>>,
+}
+
+/// Every ELF file under `--debug-dir`.
+#[derive(Default)]
+struct Index {
+    by_build_id: FxHashMap<Vec<u8>, Vec<Candidate>>,
+    damaged: Vec<DamagedFile>,
 }
 
 impl Finder {
@@ -34,12 +43,28 @@ impl Finder {
             root: options.sysroot.clone().unwrap_or_else(|| "/".into()),
             debug_dirs: options.debug_dirs.clone(),
             index: OnceCell::new(),
+            damaged: RefCell::default(),
             servers: Debuginfod::from_environment(progress).filter(|_| !options.no_debuginfod),
         })
     }
 
-    pub fn problems(&self) -> Vec<String> {
-        self.servers.as_ref().map(Debuginfod::problems).unwrap_or_default()
+    /// `failed` are the files that were found, and whose DWARF could not be loaded.
+    pub fn problems<'a>(&self, failed: impl Iterator<Item = &'a Path>) -> Vec<String> {
+        let mut problems = self.servers.as_ref().map(Debuginfod::problems).unwrap_or_default();
+        let mut damaged = self.damaged.borrow().clone();
+        damaged.extend(failed.map(Path::to_owned));
+        problems.extend(damaged.first().map(|first| {
+            let others = match damaged.len() - 1 {
+                0 => String::new(),
+                count => format!(" (and {count} more)"),
+            };
+            format!(
+                "the debug file {}{others} is cut short or damaged, so names, inlined functions \
+                 and lines may be missing; copy or install it again",
+                path_text(first)
+            )
+        }));
+        problems
     }
 
     pub fn find(&self, module: &Module) -> Option<DebugFile> {
@@ -64,9 +89,10 @@ impl Finder {
             |path: &Path| Candidate::inspect(path).filter(|file| file.build_id == build_id);
         let system = self.root.join(SYSTEM_DEBUG_FOLDER);
 
-        let mut found = self.index().get(build_id).cloned().unwrap_or_default();
-        found.extend(inspect(&system.join(format!(".build-id/{}/{}.debug", &hex[..2], &hex[2..]))));
-        found.extend(inspect(own_path));
+        let mut found = self.index().by_build_id.get(build_id).cloned().unwrap_or_default();
+        let by_id = system.join(format!(".build-id/{}/{}.debug", &hex[..2], &hex[2..]));
+        let usual = [by_id, own_path.to_owned()];
+        found.extend(usual.iter().filter_map(|path| inspect(path)));
         let linked: Vec<PathBuf> = found.iter().flat_map(|file| self.linked_paths(file)).collect();
         found.extend(linked.iter().filter_map(|path| inspect(path)));
         if !found.iter().any(|file| file.has_dwarf)
@@ -75,11 +101,21 @@ impl Finder {
             let name = path_text(Path::new(own_path.file_name().unwrap_or_default()));
             found.extend(servers.fetch(&hex, &name, inspect));
         }
+        if !found.iter().any(|file| file.has_dwarf) {
+            self.note_damaged(build_id, usual.iter().chain(&linked));
+        }
 
         let code = found.iter().map(|file| file.code.clone()).find(|code| !code.is_empty());
         let best =
             found.into_iter().rev().max_by_key(|file| (file.has_dwarf, file.symbol_bytes))?;
         Some(Candidate { code: code.unwrap_or_default(), ..best })
+    }
+
+    fn note_damaged<'a>(&self, build_id: &[u8], tried: impl Iterator<Item = &'a PathBuf>) {
+        let tried: Vec<DamagedFile> = tried.filter_map(|path| DamagedFile::inspect(path)).collect();
+        let files = tried.iter().chain(&self.index().damaged);
+        let suspects = files.filter(|file| file.build_id.as_ref().is_none_or(|id| id == build_id));
+        self.damaged.borrow_mut().extend(suspects.map(|file| file.path.clone()));
     }
 
     /// Where gdb looks for the file that `.gnu_debuglink` names.
@@ -97,13 +133,17 @@ impl Finder {
         self.root.join(path.trim_start_matches('/'))
     }
 
-    fn index(&self) -> &FxHashMap<Vec<u8>, Vec<Candidate>> {
+    fn index(&self) -> &Index {
         self.index.get_or_init(|| {
-            let mut index: FxHashMap<_, Vec<_>> = FxHashMap::default();
+            let mut index = Index::default();
             let walk = |folder| WalkDir::new(folder).follow_links(true).sort_by_file_name();
-            let entries = self.debug_dirs.iter().flat_map(walk).flatten();
-            for file in entries.filter_map(|entry| Candidate::inspect(entry.path())) {
-                index.entry(file.build_id.clone()).or_default().push(file);
+            for entry in self.debug_dirs.iter().flat_map(walk).flatten() {
+                match Candidate::inspect(entry.path()) {
+                    Some(file) => {
+                        index.by_build_id.entry(file.build_id.clone()).or_default().push(file)
+                    }
+                    None => index.damaged.extend(DamagedFile::inspect(entry.path())),
+                }
             }
             index
         })

@@ -2,18 +2,18 @@
 
 use std::rc::Rc;
 
-use offtrace_format::{Module, Text};
+use offtrace_format::{Module, ModuleKind, Text};
 
 use super::debug_file::{DebugFile, SourceFrame};
 use super::demangle::{demangle, without_clone_suffix};
-use super::trim;
+use super::{trim, twins};
 use crate::model::dictionary::Location;
 use crate::query::options::StackOptions;
 use crate::query::pattern::Matcher;
 
 #[derive(Clone, Debug)]
 pub struct Function {
-    /// What filters and rules match. Without a symbol it is `module+0xOFFSET`.
+    /// What filters match. Without a symbol it is `module+0xOFFSET`.
     pub name: Rc<str>,
     /// What is shown: the name, with the offset or line if they were asked for.
     pub label: Rc<str>,
@@ -35,9 +35,16 @@ impl Function {
         forms.map(|(offset, line)| format!("{name}{offset}{line}")).into_iter().chain(module)
     }
 
+    /// What the built-in rules match. Functions that share their code wait in the same way.
+    pub fn first_name(&self) -> &str {
+        twins::first(&self.name)
+    }
+
     pub fn matches(&self, matcher: &Matcher) -> bool {
         let is_whole = matches!(matcher, Matcher::Name(_));
         matcher.is_match(&self.name)
+            || self.name.contains(twins::SEPARATOR)
+                && self.name.split(twins::SEPARATOR).any(|twin| matcher.is_match(twin))
             || is_whole && self.spellings().any(|name| matcher.is_match(&name))
     }
 }
@@ -63,11 +70,21 @@ pub fn resolve(
     let symbol = stored.map(|(start, name)| (start, name.to_utf8())).or_else(|| {
         let (file, address) = debug?;
         let (start, name) = file.symbol(address)?;
-        Some((lookup.checked_sub(address - start)?, name.to_owned()))
+        Some((lookup.checked_sub(address - start)?, name))
     });
     let distance = symbol.as_ref().filter(|_| module.is_some());
     let distance = distance.and_then(|(start, _)| location.offset.checked_sub(*start));
-    let outer = match symbol.map(|(_, name)| name).or(outer.name) {
+    let mut symbol = symbol.map(|(_, name)| name);
+    let is_of_file = module.is_some_and(|(of, _)| of.kind == ModuleKind::File);
+    if let Some(all) = symbol.as_mut().filter(|all| is_of_file && all.contains(twins::SEPARATOR)) {
+        // The C library folds nothing, and has aliases such as `raise` and `gsignal`.
+        match twins::demangle_all(all).filter(|_| !is_c_library) {
+            // Lines and inlined functions would be those of just one of them.
+            Some(names) => return [named(&names, distance, None, options)].into(),
+            None => all.truncate(twins::first(all).len()),
+        }
+    }
+    let outer = match symbol.or(outer.name) {
         Some(name) => named(&name, distance, outer.source, options),
         None => unnamed(module.map(|(module, _)| module), location.offset, options),
     };

@@ -9,3 +9,4 @@ pub mod functions;
 pub mod labels;
 pub mod symbolizer;
 pub(super) mod trim;
+mod twins;

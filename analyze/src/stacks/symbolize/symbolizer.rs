@@ -91,6 +91,9 @@ impl<'a> Stacks<'a> {
 
     /// What went wrong while looking for debug files, one line each.
     pub fn problems(&self) -> Vec<String> {
-        self.symbolizer.finder.problems()
+        let Symbolizer { debug_files, finder, .. } = self.symbolizer;
+        let used =
+            self.dictionary.modules().filter_map(|(at, _)| debug_files[at].get()?.as_deref());
+        finder.problems(used.filter(|found| found.has_failed()).map(|found| &*found.file.path))
     }
 }
