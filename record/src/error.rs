@@ -155,6 +155,19 @@ fn explain_refusal(source: io::Error) -> Error {
 const PERF_LINE: &str =
     "perf record -e sched:sched_switch --switch-events --call-graph dwarf -o perf.data -- COMMAND";
 
+pub(crate) const SIMPLEPERF_WITHOUT_SWITCHES: &str =
+    "simpleperf wrote no switch records into it, so nothing tells when threads got a CPU";
+
+/// Who has simpleperf is on Android, and has no perf.
+fn recording_line(reason: &str) -> &'static str {
+    match reason {
+        SIMPLEPERF_WITHOUT_SWITCHES => {
+            "simpleperf record --trace-offcpu -e cpu-clock -g (a recent one, on Linux 4.2 or later)"
+        }
+        _ => PERF_LINE,
+    }
+}
+
 /// Why a `perf.data` cannot be converted.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -169,7 +182,7 @@ pub enum ImportError {
     #[error("{0} is malformed; copy the file again")]
     Malformed(&'static str),
     /// It is of a kind that is not read, for this reason.
-    #[error("{0}; make another with: {PERF_LINE}")]
+    #[error("{0}; make another with: {line}", line = recording_line(.0))]
     Unsupported(&'static str),
     /// It has neither switch records nor `sched_switch` samples.
     #[error("it has no scheduler data; record with: {PERF_LINE}")]

@@ -190,3 +190,134 @@ fn a_thread_that_perf_did_not_follow_is_left_out() {
     assert_eq!(lab.json("threads").as_array().unwrap().len(), 1);
     lab.analyze("why").refuses(1, "sched:sched_waking");
 }
+
+#[test]
+fn what_perf_did_not_record_is_unknown_and_no_wait() {
+    let lab = live_lab!("perf");
+    lab.compile("migrant");
+    let cpus = lab.run("./migrant").ok();
+    if cpus.truth("first_cpu") == cpus.truth("second_cpu") {
+        return;
+    }
+    let (one_cpu, both) =
+        (format!("-C {}", cpus.truth("first_cpu")), "-e sched:sched_switch --switch-events");
+    for (options, switches, warning) in [
+        (format!("{one_cpu} {both}"), 0, Some("without -C")),
+        (format!("{one_cpu} -e sched:sched_switch"), 0, Some("without -C")),
+        // The second CPU's ring wraps around, and the first one's does not.
+        (format!("--overwrite -m 8 {both}"), 500, Some("--overwrite")),
+        (format!("--overwrite -m 256 {both}"), 0, None),
+    ] {
+        let line = format!("record -q {options} -o perf.data -- ./migrant {switches}");
+        let run = perf(&lab, "--pid --fork --mount-proc", &line);
+        lab.record("--import perf.data");
+        let threads = lab.json("threads");
+        assert_parts_add_up(&threads);
+        let thread = row(&threads, "comm", "migrant");
+        let waited = number(thread, "blocked_ns");
+        assert!(waited <= run.truth("off_cpu") + 50 * MS, "{options}: {thread}");
+        let strict = lab.analyze("threads --strict");
+        match warning {
+            Some(warning) => {
+                assert!(number(thread, "unknown_ns") >= 190 * MS, "{options}: {thread}");
+                strict.exits(3).says(warning);
+            }
+            None => assert!(waited >= 39 * MS && strict.code == Some(0), "{strict:?}"),
+        }
+    }
+}
+
+#[test]
+fn the_kernel_is_known_by_the_build_id_in_its_mapping() {
+    let lab = live_lab!("perf");
+    let record = "record -q --buildid-mmap -g -e sched:sched_switch --switch-events -o perf.data";
+    perf(
+        &lab,
+        "--uts sh -c 'hostname elsewhere; exec \"$@\"' sh",
+        &format!("{record} -- sleep 0.02"),
+    );
+    lab.record("--import perf.data");
+    assert!(lab.folded("").time("do_nanosleep") >= 19 * MS, "{:#?}", lab.folded(""));
+}
+
+#[test]
+fn a_setuid_program_is_followed_on_whole_cpus_and_otherwise_reported() {
+    let lab = live_lab!("perf");
+    lab.compile_as("nap", "privileged", "-DMILLIS=50");
+    lab.shell("chmod 755 .; chmod 4755 privileged").ok();
+    let import = |scope| {
+        let events = "-e sched:sched_switch --switch-events -m 8M";
+        let user = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+        let command = format!("sh -c \"sleep 0.01; exec {user} ./privileged\"");
+        let line = format!("record -q {scope} {events} -o perf.data -- {command}");
+        perf(&lab, "--pid --fork --mount-proc", &line);
+        lab.record("--import perf.data");
+    };
+    import("-a");
+    assert!(number(row(&lab.json("threads"), "comm", "privileged"), "max_wait_ns") >= 49 * MS);
+    assert!(!lab.analyze("threads").ok().stderr.contains("setuid"));
+    import("");
+    lab.analyze("threads --strict").exits(3).says("setuid");
+}
+
+/// A piped `perf.data` of one thread, for orders of records that perf cannot be made to write.
+/// The steps are switches `i`n and `o`ut, `c`PU samples and samples of a `s`witch, in microseconds.
+fn perf_data(steps: &[(char, u64)], simpleperf_info: Option<&str>) -> Vec<u8> {
+    const IDENTIFIER_TID_TIME: u64 = 1 << 16 | 1 << 1 | 1 << 2;
+    const SAMPLE_ID_ALL: u64 = 1 << 18;
+    const THREAD: u64 = 7 << 32 | 7;
+    let mut file = [*b"PERFILE2", 16_u64.to_le_bytes()].concat();
+    let mut add = |kind: u64, misc: u64, words: &[u64]| {
+        let header = kind | misc << 32 | (8 + 8 * words.len() as u64) << 48;
+        file.extend([header].iter().chain(words).flat_map(|word| word.to_le_bytes()));
+    };
+    // The software events cpu-clock and context-switches, each with its id.
+    for (config, id) in [(0, 1), (3, 2)] {
+        add(64, 0, &[1 | 64 << 32, config, 1, IDENTIFIER_TID_TIME, 0, SAMPLE_ID_ALL, 0, 0, id]);
+    }
+    if let Some(info) = simpleperf_info {
+        let words = info.as_bytes().as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+        add(80, 0, &Vec::from_iter([129].into_iter().chain(words)));
+    }
+    for &(step, micros) in steps {
+        let time = 1000 * MS + 1000 * micros;
+        match step {
+            'c' => add(9, 0, &[1, THREAD, time]),
+            's' => add(9, 0, &[2, THREAD, time]),
+            _ => add(14, u64::from(step == 'o') << 13, &[THREAD, time, 1]),
+        }
+    }
+    file
+}
+
+#[test]
+fn a_sample_beside_a_switch_record_leaves_the_wait_known() {
+    let lab = Lab::default();
+    for (steps, waited, unknown) in [
+        (&[('c', 0), ('i', 2), ('o', 1000), ('i', 6000)][..], 5002, 0),
+        (&[('i', 0), ('o', 1000), ('c', 5998), ('i', 6000)], 5000, 0),
+        (&[('i', 0), ('o', 1000), ('c', 1002), ('i', 6000)], 5000, 0),
+        // Only a sample tells the first switch-out.
+        (&[('c', 0), ('s', 1000), ('i', 6000)], 5000, 0),
+        // Nothing tells it.
+        (&[('c', 0), ('i', 6000)], 0, 6000),
+    ] {
+        lab.write("perf.data", perf_data(steps, None));
+        lab.record("--import perf.data");
+        let thread = &lab.json("threads")[0];
+        let parts = ["off_cpu_ns", "unknown_ns"].map(|key| number(thread, key) / 1000);
+        assert_eq!(parts, [waited, unknown], "{steps:?}");
+    }
+}
+
+#[test]
+fn samples_without_a_payload_or_switch_records_are_refused_for_that() {
+    let lab = Lab::default();
+    for (info, phrase) in [
+        (None, "not when they got one again; record with: perf record"),
+        (Some("trace_offcpu\0true\0......"), "with: simpleperf record --trace-offcpu"),
+    ] {
+        lab.write("perf.data", perf_data(&[('s', 0), ('s', 1000)], info));
+        lab.run("record --import perf.data").refuses(125, phrase);
+    }
+}

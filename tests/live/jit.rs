@@ -116,3 +116,35 @@ fn jvm() {
     recorder.finish().ok();
     assert_named(&lab, &["Orders.main", "Orders.placeOrder", "Orders.waitForStock", "JVM_Sleep"]);
 }
+
+#[test]
+fn a_forked_child_has_the_names_that_its_parent_had_at_the_fork() {
+    let lab = live_lab!();
+    lab.compile("prefork");
+    let callers = |function: &str| {
+        let folded = lab.folded("");
+        let caller = |(frames, _): &(Vec<String>, u64)| {
+            frames[frames.iter().position(|frame| frame == function).unwrap() - 1].clone()
+        };
+        let callers: std::collections::BTreeSet<_> = folded.through(function).map(caller).collect();
+        Vec::from_iter(callers)
+    };
+    lab.record(&format!("-- {OWN_TMP} ./prefork"));
+    assert_eq!(callers("in_parent"), ["of the parent"]);
+    assert_eq!(callers("after_compiling"), ["of the child"]);
+    assert_eq!(callers("in_grandchild"), ["handler", "of the child"]);
+    // A recorder that is late cannot tell on which side of the fork an address was reused.
+    let inherited = callers("in_child");
+    assert!(inherited.contains(&"handler".into()), "{inherited:?}");
+    assert!(!inherited.iter().any(|name| name.starts_with("of the")), "{inherited:?}");
+
+    // The fork comes before the recording, and the parent is not recorded.
+    let mut target = lab.start(&format!("{OWN_TMP} ./prefork wait"));
+    let line = format!("record -p {} -o attached", target.ready());
+    let recorder = lab.start_recording(&line, "attached");
+    target.finish().ok();
+    recorder.finish().ok();
+    let folded = lab.folded("attached");
+    assert!(folded.time("main;handler;in_child") >= 20 * MS, "{folded:#?}");
+    assert_eq!(folded.time("of the parent"), 0);
+}

@@ -139,7 +139,16 @@ fn of_losses(analysis: &Analysis) -> Option<String> {
     let (parts, counts) = (analysis.parts(), &analysis.model.counts);
     let part = percent(share(parts.unknown, parts.total()));
     let unknown = format!("{} of thread time ({part}) is unknown", parts.unknown);
+    let has = |option| analysis.model.catalog.any_recording_has(option);
     match (counts.has_loss_in_window, parts.unknown > Nanos::ZERO) {
+        (true, _) if has("some_cpus") => Some(format!(
+            "perf recorded only some CPUs, and a thread that left them may have run on others, so \
+             {unknown}; run perf without -C"
+        )),
+        (true, _) if has("overwritten") => Some(format!(
+            "perf --overwrite kept less of some CPUs than of others, so {unknown}; leave that \
+             beginning out with --from"
+        )),
         (true, _) => Some(format!(
             "the recorder fell behind and lost {}, so {unknown}; record with a larger \
              --buffer-size, with --no-wakeups, or fewer targets",

@@ -5,6 +5,7 @@ use perf_event_open_sys::bindings as abi;
 use rustc_hash::FxHashMap;
 
 use super::container::Metadata;
+use super::coverage::{OverwrittenRings, SwitchSource};
 use super::description::Description;
 use crate::perf_record::{Bytes, Parsed, REGISTER_MASK, call_chain, side_record, stack_copy};
 use crate::raw::{Body, Registers, StackSnapshot, Stamp, SwitchSample, until_nul};
@@ -28,6 +29,8 @@ const IDENTIFIER: u64 = abi::PERF_SAMPLE_IDENTIFIER as u64;
 const FIRST_USER_RECORD: u32 = 64;
 const FLAG_FREQUENCY: u64 = 1 << 10;
 const FLAG_SAMPLE_ID_ALL: u64 = 1 << 18;
+const FLAG_CONTEXT_SWITCH: u64 = 1 << 26;
+const FLAG_WRITE_BACKWARD: u64 = 1 << 27;
 const MAX_CPUS: u32 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +50,8 @@ struct Layout {
     /// 0 where each sample tells it.
     period: u64,
     has_trailer: bool,
+    has_switch_records: bool,
+    source: SwitchSource,
     register_mask: u64,
 }
 
@@ -60,15 +65,19 @@ pub struct Decoder<'a> {
     description: &'a Description,
     layouts: Vec<Layout>,
     by_id: FxHashMap<u64, usize>,
-    has_cpus: bool,
+    pub has_cpus: bool,
+    /// A switch record of a whole CPU has been decoded.
+    pub has_cpu_wide_switches: bool,
+    pub overwritten: OverwrittenRings,
     can_unwind: bool,
     last_times: FxHashMap<Cpu, Nanos>,
 }
 
 impl<'a> Decoder<'a> {
     pub fn new(metadata: &Metadata, description: &'a Description) -> Self {
-        let layouts: Vec<Layout> =
-            metadata.events.iter().map(|(attr, _)| Layout::of(attr, description)).collect();
+        let layout =
+            |(attr, ids): &(Vec<u8>, Vec<u8>)| Layout::of(attr, ids.len() / 8, description);
+        let layouts: Vec<Layout> = metadata.events.iter().map(layout).collect();
         let ids = metadata.events.iter().enumerate().flat_map(|(event, (_, ids))| {
             ids.as_chunks().0.iter().map(move |&id| (u64::from_le_bytes(id), event))
         });
@@ -79,9 +88,20 @@ impl<'a> Decoder<'a> {
             layouts,
             by_id: ids.collect(),
             has_cpus,
+            has_cpu_wide_switches: false,
+            overwritten: OverwrittenRings::default(),
             can_unwind,
             last_times: FxHashMap::default(),
         }
+    }
+
+    /// The event that writes switch records, or else the one that samples `sched_switch`.
+    pub fn switch_source(&self, has_switch_records: bool) -> SwitchSource {
+        let events = self.layouts.iter().filter(|layout| match has_switch_records {
+            true => layout.has_switch_records,
+            false => layout.purpose == Purpose::Switch,
+        });
+        events.map(|layout| layout.source).max_by_key(|of| of.instances).unwrap_or_default()
     }
 
     /// `None` is a record that is malformed.
@@ -109,6 +129,11 @@ impl<'a> Decoder<'a> {
                 side_record(kind, misc, Bytes(body), stamp)?
             }
         };
+        self.has_cpu_wide_switches |= kind == abi::PERF_RECORD_SWITCH_CPU_WIDE;
+        // What perf made up has no time, and was in no ring.
+        if layout.source.is_overwritten && stamp.time > Nanos::ZERO {
+            self.overwritten.add(&stamp, record.len(), kind == abi::PERF_RECORD_LOST);
+        }
         let before =
             self.last_times.insert(stamp.cpu, stamp.time).filter(|&time| time > Nanos::ZERO);
         if let Parsed::Lost { count } = parsed {
@@ -128,7 +153,7 @@ impl<'a> Decoder<'a> {
                 if build_id.is_some() {
                     file.inode = 0;
                 }
-                (stamp, Decoded::Mapping(file, build_id))
+                (stamp, Decoded::Mapping(file, build_id.filter(|id| !id.is_empty())))
             }
             parsed => (stamp, Decoded::Record(parsed)),
         })
@@ -219,7 +244,7 @@ impl<'a> Decoder<'a> {
 }
 
 impl Layout {
-    fn of(attr: &[u8], description: &Description) -> Self {
+    fn of(attr: &[u8], instances: usize, description: &Description) -> Self {
         // An older `perf_event_attr` is shorter, and the rest counts as 0.
         let word = |position: usize| {
             attr.get(8 * position..).and_then(|rest| Bytes(rest).u64()).unwrap_or(0)
@@ -241,6 +266,8 @@ impl Layout {
             fields: word(3),
             read_format: word(4),
             has_trailer: flags & FLAG_SAMPLE_ID_ALL != 0,
+            has_switch_records: flags & FLAG_CONTEXT_SWITCH != 0,
+            source: SwitchSource { instances, is_overwritten: flags & FLAG_WRITE_BACKWARD != 0 },
             register_mask: word(10),
         }
     }

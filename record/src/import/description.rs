@@ -23,6 +23,7 @@ pub struct Description {
     pub arch: Text,
     pub cpus: u32,
     pub command: Vec<Text>,
+    pub is_of_simpleperf: bool,
     /// The wall clock, and the records' clock at the same instant.
     pub clocks: Option<(Nanos, Nanos)>,
     pub switch: Option<SwitchLayout>,
@@ -52,6 +53,7 @@ impl Description {
             command: (0..words.u32().unwrap_or(0).min(1024))
                 .map_while(|_| string(&mut words))
                 .collect(),
+            is_of_simpleperf: metadata.features.contains_key(&SIMPLEPERF_INFO),
             clocks: clocks.skip(8).and_then(|rest| Some((Nanos(rest.u64()?), Nanos(rest.u64()?)))),
             switch_id: layout
                 .as_ref()

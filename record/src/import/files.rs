@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::description::Description;
+use super::scan::KernelMapping;
 use crate::code::{KernelSymbols, build_id_of, build_id_path, follow_in_root, reopen};
 use crate::raw::MappedFile;
 
@@ -39,9 +40,8 @@ impl Files<'_> {
         files.find(|file| build_id_of(file).is_some_and(|found| found == build_id))
     }
 
-    /// `reference` is a symbol and its address in the recording: each boot moves the kernel.
-    pub fn kernel(&self, reference: Option<&(String, u64)>) -> KernelSymbols {
-        let build_id = self.description.build_ids.get(&KERNEL.into());
+    pub fn kernel(&self, mapping: &KernelMapping) -> KernelSymbols {
+        let build_id = mapping.build_id.as_ref().or(self.description.build_ids.get(&KERNEL.into()));
         let is_running = match (build_id, KernelSymbols::own_build_id()) {
             (Some(recorded), Some(own)) => own == *recorded,
             _ => self.description.is_of_this_host(),
@@ -49,11 +49,10 @@ impl Files<'_> {
         let own = is_running.then(|| File::open("/proc/kallsyms").ok()).flatten();
         let lists = own.into_iter().chain(build_id.and_then(|id| open(&cached(id, "kallsyms")?)));
         let place = |list| {
-            let (name, address) = reference?;
             KernelSymbols::of_recording(
                 BufReader::new(list),
-                name,
-                *address,
+                &mapping.symbol,
+                mapping.address,
                 build_id.cloned().unwrap_or_default(),
             )
         };

@@ -1,10 +1,12 @@
 //! The other source: a `perf.data`, which goes through the same pipeline as a live recording.
 
 mod container;
+mod coverage;
 mod decode;
 mod description;
 mod files;
 mod scan;
+mod strays;
 
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -12,7 +14,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use offtrace_format::{Header, Nanos, Pid, RecordingId, State, Text};
+use offtrace_format::{Header, Loss, Nanos, Pid, RecordingId, Ring, State, Text};
 
 use crate::anomaly::AnomalyKind;
 use crate::code::JitMap;
@@ -28,10 +30,12 @@ use crate::raw::{Body, GlobalTid, Raw, RawWaker, Stamp};
 use crate::unwind::Unwinder;
 use crate::{Control, Error, ImportError, Notice, Options, Totals, Unwind};
 use container::Container;
+use coverage::Gap;
 use decode::{Decoded, Decoder};
 use description::Description;
 use files::Files;
 use scan::{BLOCK_RECORDS, Scan};
+use strays::StraySamples;
 
 /// What may wait to be put in order. perf's own rounds are far smaller.
 const MAX_UNORDERED_BYTES: usize = 512 << 20;
@@ -69,18 +73,20 @@ fn convert(path: &Path, options: &Options, control: &Control) -> Result<Totals, 
     let mut scan = Scan::default();
     let mut decoder = Decoder::new(&container.metadata, &description);
     container.for_each_record(|record| scan.add(decoder.decode(record)))?;
-    scan.finish()?;
+    scan.finish(&decoder, &description)?;
 
     let found = container.file().metadata().map_err(ImportError::from)?;
     let files = Files { description: &description, written: (found.mtime(), found.mtime_nsec()) };
     let header = header(&description, &scan, options, files.written);
     let (start, start_unix) = (header.start, header.start_unix);
-    let kernel = files.kernel(scan.kernel_reference.as_ref());
+    let kernel = scan.kernel.as_ref().map(|mapping| files.kernel(mapping)).unwrap_or_default();
     control.notify(Vec::from_iter(kernel.is_empty().then_some(Notice::NoImportedKernelSymbols)));
     control.notify(Vec::from_iter(container.is_cut.then_some(Notice::ImportCut)));
 
+    let mut scope = Scope::of_import();
+    (scope.events_outlast_setuid, scope.has_mappings) = (scan.is_cpu_wide, scan.has_user_mappings);
     let mut joiner = Joiner::new(
-        Scope::of_import(),
+        scope,
         Interner::with_kernel(Unwinder::new(Unwind::Dwarf), kernel),
         Box::new(LeftBehind { is_of_this_host: description.is_of_this_host() }),
     );
@@ -101,11 +107,19 @@ fn convert(path: &Path, options: &Options, control: &Control) -> Result<Totals, 
     let mut replay = Replay {
         pipeline: Pipeline::new(Prelude::new(joiner), segments, start),
         sorter: Sorter::default(),
+        strays: StraySamples::default(),
         waiting_bytes: 0,
         scan: &scan,
         files,
         start_unix,
     };
+    for &Gap { cpu, until } in &scan.gaps {
+        let loss = Body::Loss(Loss { ring: Ring::Timeline, until, count: 0 });
+        replay.add(
+            Stamp { time: start, cpu, ..Stamp::default() },
+            Decoded::Record(Parsed::Record(loss)),
+        );
+    }
     let mut decoder = Decoder::new(&container.metadata, &description);
     let mut count = 0_u64;
     container.for_each_record(|record| {
@@ -151,14 +165,16 @@ impl Inspector for LeftBehind {
         map: &mut Option<Box<JitMap>>,
         _: Nanos,
     ) {
-        let read = || if self.is_of_this_host { JitMap::left_by(pid) } else { JitMap::default() };
-        map.get_or_insert_with(|| read().into());
+        if self.is_of_this_host {
+            map.get_or_insert_default().read_left_by(pid);
+        }
     }
 }
 
 struct Replay<'a> {
     pipeline: Pipeline,
     sorter: Sorter,
+    strays: StraySamples,
     waiting_bytes: usize,
     scan: &'a Scan,
     files: Files<'a>,
@@ -207,6 +223,13 @@ impl Replay<'_> {
                 implied.push(Raw { stamp, body: Body::TasksLost { until: loss.until } });
             }
             Body::Sample(sample) => {
+                let thread = self.scan.threads.get(&stamp.tid);
+                if thread.is_some_and(|thread| thread.lacks_switch_out_at(stamp.time)) {
+                    let preempted =
+                        sample.fields.as_ref().is_some_and(|of| of.state == State::RUNNABLE);
+                    implied
+                        .push(Raw { stamp, body: Body::SwitchOut { preempted, departure: None } });
+                }
                 if let Some(fields) = &mut sample.fields {
                     if self.scan.switch_records == 0 {
                         let has_ended = matches!(fields.state, State(b'X' | b'Z' | b'x'));
@@ -243,7 +266,9 @@ impl Replay<'_> {
         for input in self.sorter.release(horizon) {
             self.waiting_bytes -=
                 SLOT_BYTES + if let Input::Record(raw) = &input { raw.weight_bytes() } else { 0 };
-            self.pipeline.process(input).map_err(Error::from)?;
+            if !matches!(&input, Input::Record(raw) if self.strays.is_stray(raw, self.scan)) {
+                self.pipeline.process(input).map_err(Error::from)?;
+            }
         }
         let start = self.pipeline.start;
         if horizon >= start {
@@ -280,6 +305,8 @@ fn header(
         ("waker_stacks", yes_or_no(scan.has_waker_stacks)),
         ("on_cpu", yes_or_no(scan.has_running)),
     ];
+    let gap = if scan.lacks_cpus { "some_cpus" } else { "overwritten" };
+    let settings = settings.into_iter().chain(scan.gaps.first().map(|_| (gap, "yes".into())));
     Header {
         recording: RecordingId(
             (u128::from(start.0) << 64 | u128::from(hasher.finish())).to_be_bytes(),
@@ -292,7 +319,7 @@ fn header(
         kernel: description.release.clone(),
         cpus: description.cpus,
         writer: crate::output::WRITER.into(),
-        options: settings.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+        options: settings.map(|(name, value)| (name.into(), value)).collect(),
         tracepoints: description.formats.clone(),
     }
 }

@@ -3,8 +3,11 @@
 use offtrace_format::{Cpu, Nanos, Pid, Text, Tid};
 use rustc_hash::FxHashMap;
 
-use super::decode::{Decoded, kernel_reference};
+use super::coverage::Gap;
+use super::decode::{Decoded, Decoder, kernel_reference};
+use super::description::Description;
 use crate::ImportError;
+use crate::error::SIMPLEPERF_WITHOUT_SWITCHES;
 use crate::perf_record::Parsed;
 use crate::raw::{Body, GlobalTid, Stamp};
 
@@ -21,6 +24,38 @@ pub struct Acquaintance {
     pub forked: Option<Nanos>,
     /// When it was first seen to switch.
     pub active: Option<Nanos>,
+    /// The time of its first switch record, and whether that is a switch-in.
+    first_switch: Option<(Nanos, bool)>,
+    /// The times of its first two samples of a switch.
+    first_sample: Option<Nanos>,
+    second_sample: Option<Nanos>,
+}
+
+impl Acquaintance {
+    /// The time of its first switch record, if that is a switch-in.
+    pub fn first_switch_in(&self) -> Option<Nanos> {
+        self.first_switch.filter(|&(_, is_in)| is_in).map(|(time, _)| time)
+    }
+
+    /// perf turns events on one by one, so only a sample may tell how the first wait began.
+    pub fn lacks_switch_out_at(&self, sampled: Nanos) -> bool {
+        self.first_switch_in()
+            .is_some_and(|back| sampled < back && self.second_sample.is_none_or(|at| back < at))
+    }
+
+    fn add_sample(&mut self, time: Nanos) {
+        let later = self.first_sample.map(|first| first.max(time));
+        self.second_sample = self.second_sample.into_iter().chain(later).min();
+        self.first_sample = earliest(self.first_sample, time);
+    }
+}
+
+/// Each boot moves the kernel, and the address of one symbol tells where to.
+pub struct KernelMapping {
+    pub symbol: String,
+    pub address: u64,
+    /// Under `--buildid-mmap` it is here, and not in the header.
+    pub build_id: Option<Vec<u8>>,
 }
 
 #[derive(Default)]
@@ -33,16 +68,23 @@ pub struct Scan {
     pub has_waker_stacks: bool,
     pub has_stack_copies: bool,
     pub has_running: bool,
-    /// The symbol that tells where the kernel lay, and its address.
-    pub kernel_reference: Option<(String, u64)>,
+    pub has_user_mappings: bool,
+    pub kernel: Option<KernelMapping>,
+    /// Whole CPUs were recorded, and not single tasks. `finish` sets this and the next two.
+    pub is_cpu_wide: bool,
+    pub lacks_cpus: bool,
+    pub gaps: Vec<Gap>,
     /// For each block, the earliest time in it. `finish` makes it the earliest after it.
     pub earliest: Vec<Nanos>,
     pub record_count: u64,
     /// Which thread each id of the initial PID namespace stood for, and until when.
     owners: FxHashMap<GlobalTid, Vec<(Nanos, Pid, Tid)>>,
     is_in_namespace: bool,
-    /// Who each CPU was last given to; how often that thread left it next, and how often another.
-    next_on: FxHashMap<Cpu, GlobalTid>,
+    has_switch_samples: bool,
+    highest_cpu: Cpu,
+    /// The time, and the leaving and the coming thread, of each CPU's last sample in the file.
+    last_on: FxHashMap<Cpu, (Nanos, GlobalTid, GlobalTid)>,
+    /// How often the thread that got a CPU left it next, and how often another.
     chained: [u64; 2],
 }
 
@@ -62,13 +104,16 @@ impl Scan {
             .into_iter()
             .for_each(|earliest| *earliest = stamp.time.min(*earliest));
         self.last = self.last.max(stamp.time);
+        self.highest_cpu = self.highest_cpu.max(stamp.cpu);
         match decoded {
             Decoded::Record(Parsed::Record(body)) => self.add_body(&stamp, body),
-            Decoded::Mapping(file, _) => {
-                let reference =
-                    kernel_reference(&file.path).map(|name| (name.to_owned(), file.file_offset));
-                self.kernel_reference = self.kernel_reference.take().or(reference);
-            }
+            Decoded::Mapping(file, build_id) => match kernel_reference(&file.path) {
+                Some(symbol) => {
+                    let (symbol, address) = (symbol.to_owned(), file.file_offset);
+                    self.kernel.get_or_insert(KernelMapping { symbol, address, build_id });
+                }
+                None => self.has_user_mappings |= stamp.is_visible(),
+            },
             Decoded::Record(_) => {}
         }
         match self.threads.len().max(self.owners.len()) > MAX_THREADS {
@@ -78,20 +123,42 @@ impl Scan {
     }
 
     /// Fails unless the recording tells when threads got a CPU as well as when they left it.
-    pub fn finish(&mut self) -> Result<(), ImportError> {
+    pub fn finish(
+        &mut self,
+        decoder: &Decoder,
+        description: &Description,
+    ) -> Result<(), ImportError> {
         let mut later = Nanos::MAX;
         for earliest in self.earliest.iter_mut().rev() {
             later = std::mem::replace(earliest, later).min(later);
         }
         self.owners.values_mut().for_each(|owners| owners.sort_unstable());
         let [followed, broken] = self.chained;
-        match (self.switch_records, self.owners.is_empty()) {
-            (0, true) => Err(ImportError::NoSchedulerData),
-            (0, false) if followed <= 4 * broken || self.next_on.len() as u64 > followed => {
-                Err(ImportError::NoSwitchIns)
-            }
-            _ => Ok(()),
+        let is_chained = followed > 4 * broken && self.last_on.len() as u64 <= followed;
+        if self.switch_records == 0 && (self.owners.is_empty() || !is_chained) {
+            return Err(match (description.is_of_simpleperf, self.has_switch_samples) {
+                (true, _) => ImportError::Unsupported(SIMPLEPERF_WITHOUT_SWITCHES),
+                (false, true) => ImportError::NoSwitchIns,
+                (false, false) => ImportError::NoSchedulerData,
+            });
         }
+        self.find_gaps(decoder, description)
+    }
+
+    fn find_gaps(&mut self, decoder: &Decoder, of: &Description) -> Result<(), ImportError> {
+        let source = decoder.switch_source(self.switch_records > 0);
+        self.is_cpu_wide = self.switch_records == 0 || decoder.has_cpu_wide_switches;
+        self.lacks_cpus = self.is_cpu_wide && (1..of.cpus as usize).contains(&source.instances);
+        if source.is_overwritten {
+            let is_per_thread = of.command.iter().any(|word| word.as_bytes() == b"--per-thread");
+            self.gaps = decoder.overwritten.gaps(decoder.has_cpus && !is_per_thread)?;
+            self.gaps.retain(|gap| Some(gap.until) > self.first);
+        }
+        if self.lacks_cpus {
+            // Any number will do that no recorded CPU has. A switch at the very end is covered too.
+            self.gaps.push(Gap { cpu: Cpu(self.highest_cpu.0 + 1), until: self.last + Nanos(1) });
+        }
+        Ok(())
     }
 
     /// The thread that an id in a payload stands for at `time`.
@@ -111,7 +178,7 @@ impl Scan {
         if !matches!(body, Body::Fork { .. } | Body::Comm { by_exec: false, .. } | Body::Loss(_))
             && time > Nanos::ZERO
         {
-            self.first = Some(self.first.map_or(time, |first| first.min(time)));
+            self.first = earliest(self.first, time);
         }
         match &body {
             Body::SwitchIn(_) | Body::SwitchOut { .. } => self.switch_records += 1,
@@ -121,6 +188,7 @@ impl Scan {
             }
             Body::Running(..) => self.has_running = true,
             Body::Sample(sample) => {
+                self.has_switch_samples = true;
                 self.has_stack_copies |= !sample.stack.memory.is_empty();
                 sample
                     .fields
@@ -136,17 +204,22 @@ impl Scan {
             .threads
             .entry(stamp.tid)
             .or_insert(Acquaintance { pid: stamp.pid, ..Default::default() });
-        let earliest = |known: Option<Nanos>| Some(known.map_or(time, |known| known.min(time)));
         match body {
-            Body::SwitchIn(_) | Body::SwitchOut { .. } | Body::Sample(_) => {
-                thread.active = earliest(thread.active)
+            Body::SwitchIn(_) | Body::SwitchOut { .. } => {
+                let switch = (time, matches!(body, Body::SwitchIn(_)));
+                thread.first_switch = earliest(thread.first_switch, switch);
+                thread.active = earliest(thread.active, time);
+            }
+            Body::Sample(_) => {
+                thread.add_sample(time);
+                thread.active = earliest(thread.active, time);
             }
             // perf makes up a fork, without a time, for each thread that exists already.
             Body::Fork { parent_pid, .. } if time == Nanos::ZERO => {
                 thread.parent =
                     Some(parent_pid).filter(|&parent| parent != stamp.pid && parent.0 != 0);
             }
-            Body::Fork { .. } => thread.forked = earliest(thread.forked),
+            Body::Fork { .. } => thread.forked = earliest(thread.forked, time),
             Body::Comm { name, .. }
                 if thread.comm.as_ref().is_none_or(|(since, _)| time < *since) =>
             {
@@ -157,8 +230,10 @@ impl Scan {
     }
 
     fn add_switch(&mut self, stamp: &Stamp, prev: GlobalTid, next: GlobalTid) {
-        if let Some(expected) = self.next_on.insert(stamp.cpu, next) {
-            self.chained[usize::from(expected != prev)] += 1;
+        if let Some((time, left, came)) = self.last_on.insert(stamp.cpu, (stamp.time, prev, next)) {
+            // Under --overwrite the newest record comes first.
+            let follows = if time <= stamp.time { came == prev } else { next == left };
+            self.chained[usize::from(!follows)] += 1;
         }
         if stamp.is_visible() {
             self.is_in_namespace |= prev.0 != stamp.tid.0;
@@ -174,4 +249,8 @@ impl Scan {
             }
         }
     }
+}
+
+fn earliest<T: Ord + Copy>(known: Option<T>, new: T) -> Option<T> {
+    Some(known.map_or(new, |known| known.min(new)))
 }

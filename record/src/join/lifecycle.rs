@@ -10,6 +10,7 @@ use super::tasks::{Process, Tasks, Thread};
 use super::throttling::Throttling;
 use super::turn::{Activity, Turn};
 use crate::anomaly::AnomalyKind;
+use crate::code::JitMap;
 use crate::host::proc::Identity;
 use crate::probe::{Inspector, Request};
 use crate::raw::Stamp;
@@ -115,7 +116,7 @@ impl Lifecycle<'_> {
             let parent = self.tasks.processes.get(&parent_pid).filter(|of| !of.is_space_stale);
             let space = parent.map(|parent| parent.space.clone());
             let mut process = Process::new((parent_pid.0 != 0).then_some(parent_pid), space);
-            process.born = Some(time);
+            (process.born, process.jit) = (Some(time), self.inherit_jit_map(parent_pid, time));
             self.tasks.processes.insert(pid, process);
         }
         let creator = self.tasks.threads.get(&parent_tid).filter(|creator| !creator.comm_is_stale);
@@ -131,12 +132,26 @@ impl Lifecycle<'_> {
         self.output.emit(stamp, EventKind::Fork(Fork { pid, parent_pid, parent_tid, comm }.into()));
     }
 
+    /// The parent's map is read now, because the parent may end, or reuse its addresses.
+    fn inherit_jit_map(&mut self, parent_pid: Pid, time: Nanos) -> Option<Box<JitMap>> {
+        let parent =
+            self.tasks.processes.get_mut(&parent_pid).filter(|of| of.space.has_jit_code)?;
+        let was_refused = parent.jit.as_ref().is_some_and(|map| map.is_refused);
+        self.inspector.refresh_jit_map(parent_pid, &mut parent.born, &mut parent.jit, time);
+        let map = parent.jit.as_mut()?;
+        let inherited = map.fork(time);
+        if inherited.is_refused || map.is_refused && !was_refused {
+            self.output.anomalies.count(AnomalyKind::UnreadableJitMap);
+        }
+        Some(inherited.into())
+    }
+
     /// In the middle of an exec, an `EXIT` record says that the program is a privileged one.
     pub fn exit_recorded(&mut self, stamp: &Stamp) {
         let is_in_exec = self.tasks.processes.get(&stamp.pid).is_some_and(|process| {
-            // An imported recording need not have mappings.
+            // Without mappings, only the time tells that the exec is still under way.
             let is_prompt = process.born.is_some_and(|exec| stamp.time < exec + EXEC_TO_DETACHING);
-            process.is_loading && (self.inspector.is_live() || is_prompt)
+            process.is_loading && (self.inspector.is_live() || self.scope.has_mappings || is_prompt)
         });
         if is_in_exec && self.scope.events_outlast_setuid {
             // The exec may have failed after all.

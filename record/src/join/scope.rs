@@ -35,6 +35,8 @@ pub struct Scope {
     pub has_global_ids: bool,
     /// The kernel takes a task's own events away when it starts a setuid program, but not a CPU's.
     pub events_outlast_setuid: bool,
+    /// An imported recording tells what each program maps.
+    pub has_mappings: bool,
     pub verdicts: Verdicts,
     /// Children of targets whose forks have not been joined yet.
     foreseen: FxHashSet<Pid>,

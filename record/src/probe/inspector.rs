@@ -125,6 +125,10 @@ impl Inspector for ProcInspector {
             let start = self.reader.run(Lock::Exec(pid), move || proc::start_time(pid));
             start.ok().flatten().unwrap_or_default()
         });
-        map.get_or_insert_default().refresh(pid, born, time);
+        let map = map.get_or_insert_with(|| {
+            let lineage = self.reader.run(Lock::Exec(pid), move || JitMap::lineage(pid));
+            JitMap::of_lineage(&lineage.unwrap_or_default()).into()
+        });
+        map.refresh(pid, born, time);
     }
 }
