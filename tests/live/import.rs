@@ -213,7 +213,7 @@ fn what_perf_did_not_record_is_unknown_and_no_wait() {
         lab.record("--import perf.data");
         let threads = lab.json("threads");
         assert_parts_add_up(&threads);
-        let thread = row(&threads, "comm", "migrant");
+        let thread = row(&threads, "comm", "migrated");
         let waited = number(thread, "blocked_ns");
         assert!(waited <= run.truth("off_cpu") + 50 * MS, "{options}: {thread}");
         let strict = lab.analyze("threads --strict");
@@ -320,4 +320,17 @@ fn samples_without_a_payload_or_switch_records_are_refused_for_that() {
         lab.write("perf.data", perf_data(&[('s', 0), ('s', 1000)], info));
         lab.run("record --import perf.data").refuses(125, phrase);
     }
+}
+
+#[test]
+fn a_forked_child_has_the_jit_names_that_nobody_replaced() {
+    let lab = live_lab!("perf");
+    lab.compile("prefork");
+    let record = "record -q -e sched:sched_switch --switch-events --call-graph dwarf -o perf.data";
+    // The maps go away with this /tmp.
+    let own_tmp = "sh -c 'mount -t tmpfs none /tmp; \"$@\" && record --import perf.data' sh";
+    perf(&lab, own_tmp, &format!("{record} -- ./prefork"));
+    let folded = lab.folded("");
+    assert!(folded.time("main;handler;in_grandchild") >= 20 * MS, "{folded:#?}");
+    assert_eq!(folded.time("of the parent;in_child") + folded.time("of the child;in_child"), 0);
 }

@@ -1,5 +1,5 @@
-// Naps on its first CPU, spins on its second, and naps on the first again. With an argument, it
-// then switches so many times on the second.
+// Naps on its first CPU, takes a new name and spins on its second, and naps on the first again.
+// With an argument, it then switches so many times on the second.
 #include "truth.h"
 
 int main(int argc, char **argv) {
@@ -9,6 +9,7 @@ int main(int argc, char **argv) {
     sleep_for(20 * MS);
     pin(1);
     report("second_cpu", sched_getcpu());
+    name_thread("migrated");
     spin_for(200 * MS);
     pin(0);
     sleep_for(20 * MS);

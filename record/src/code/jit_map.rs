@@ -44,6 +44,8 @@ struct Lines {
     replaced: Vec<(Entry, Nanos)>,
     /// The lines of the first reading have no times of their own, but are no later than this.
     first_written: Nanos,
+    /// The file was read after the recording, so no line has a time.
+    is_undated: bool,
 }
 
 /// An ancestor's lines, as far as they were known when it forked.
@@ -81,7 +83,10 @@ impl JitMap {
                 open_in_root("/", format!("tmp/perf-{pid}.map").as_ref()).as_ref().and_then(reopen)
         {
             let size = file.metadata().map_or(0, |found| found.len());
-            self.read_new_lines(&file, size.min(MAX_FILE_BYTES), Default::default());
+            // Nothing tells when a child put its own code over its parent's.
+            let latest = if self.inherited.is_empty() { Nanos::ZERO } else { Nanos::MAX };
+            Arc::make_mut(&mut self.lines).is_undated = true;
+            self.read_new_lines(&file, size.min(MAX_FILE_BYTES), (Nanos::ZERO, latest));
         }
     }
 
@@ -176,6 +181,9 @@ impl JitMap {
                 lines.covering(address).any(|entry| entry.written.0 < *forked)
             })?;
         let entry = lines.find(address, *forked)?;
+        if lines.is_undated {
+            return Some(entry).filter(|entry| !entry.is_reuse);
+        }
         let written = entry.written.1.max(lines.first_written);
         // After the fork, both may have compiled something else to the same new address. A child
         // that keeps a map would have named its own.

@@ -231,6 +231,11 @@ impl Replay<'_> {
                         .push(Raw { stamp, body: Body::SwitchOut { preempted, departure: None } });
                 }
                 if let Some(fields) = &mut sample.fields {
+                    // An exec or a change of name may lie in a gap.
+                    if !self.scan.gaps.is_empty() {
+                        let name = Text::new(fields.prev_comm.as_bytes());
+                        implied.push(Raw { stamp, body: Body::Comm { name, by_exec: false } });
+                    }
                     if self.scan.switch_records == 0 {
                         let has_ended = matches!(fields.state, State(b'X' | b'Z' | b'x'));
                         let preempted = fields.state == State::RUNNABLE;
