@@ -66,7 +66,7 @@ pub fn user_text(stacks: &Stacks, user: &[LocationIx]) -> Vec<u8> {
         let file = stacks.source_file(location).filter(|file| file != "[java]");
         stacks.functions(location).iter().map(move |function| match &file {
             Some(file) => format!("py::{}:{file}", function.name).into(),
-            None => without_generics(&function.name),
+            None => without_generics(function.first_name()),
         })
     }))
 }

@@ -1,5 +1,6 @@
 //! Names frames, from the trace's own symbols and from debug files.
 
+mod cxx20;
 pub mod debug_file;
 mod debuginfod;
 pub mod demangle;
@@ -8,3 +9,4 @@ pub mod functions;
 pub mod labels;
 pub mod symbolizer;
 pub(super) mod trim;
+mod twins;
