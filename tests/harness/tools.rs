@@ -31,7 +31,9 @@ pub fn probe(tool: &str) -> &'static str {
             "id postgres && for server in /usr/lib/postgresql/*/bin; do $server/postgres -V; $server/pgbench -V; done"
         }
         "python3.12" => "python3.12 -c 'import sys; sys.activate_stack_trampoline'",
-        "pythons" => "for minor in 9 10 12 13 14; do python3.$minor -V || exit; done; /usr/bin/python3 -V",
+        "pythons" => {
+            "for minor in 9 10 12 13 14; do python3.$minor -V || exit; done; /usr/bin/python3 -V"
+        }
         "redis-server" => "redis-server --version",
         "/usr/bin/python3" => "/usr/bin/python3 -c 'from queue import SimpleQueue'",
         "xz" => "xz --version",

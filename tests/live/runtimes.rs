@@ -127,19 +127,24 @@ fn java_frames_are_those_of_jstack_and_only_a_collection_is_gc() {
         });
         for thread in ["compiled", "initializer", "pool-1-thread-1"] {
             let block = dump.split("\n\"").find(|block| block.starts_with(thread)).unwrap();
-            let methods = block.lines().filter_map(|line| line.strip_prefix("\tat ")?.split('(').next());
+            let methods =
+                block.lines().filter_map(|line| line.strip_prefix("\tat ")?.split('(').next());
             // jstack leaves out the methods that the library marks as hidden.
             let is_shown = |name: &&str| !name.contains("$$Lambda") && !name.ends_with(".runWith");
             let stack = stack_of(&lab, thread, "");
-            let is_java = |name: &&str| ["Frames", "java.", "jdk."].iter().any(|of| name.starts_with(of));
+            let is_java =
+                |name: &&str| ["Frames", "java.", "jdk."].iter().any(|of| name.starts_with(of));
             let ours = stack.iter().map(String::as_str).filter(is_java).filter(is_shown).rev();
             assert_eq!(Vec::from_iter(ours), Vec::from_iter(methods.filter(is_shown)), "{java}");
             assert_ne!(stack[1], "[truncated]", "{java}: {stack:#?}");
         }
         assert_eq!(lab.json("top --by reason --comm pool-1")[0]["reason"], "idle");
         let reasons = lab.json("top --by reason --comm bystander");
-        let stopped = number(row(&reasons, "reason", "gc"), "time_ns");
-        assert!((run.truth("paused") / 2..run.truth("paused") * 5 / 4).contains(&stopped), "{reasons}");
+        let stopped = number(row(&reasons, "reason", "gc"), "total_ns");
+        assert!(
+            (run.truth("paused") / 2..run.truth("paused") * 5 / 4).contains(&stopped),
+            "{reasons}"
+        );
 
         attach(&lab, capture, &format!("{command} dump"), drop);
         assert!(lab.folded("--comm bystander").time("SafepointSynchronize::block") > 0);

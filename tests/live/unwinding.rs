@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use offtrace_tests::{Lab, MS, Run, live_lab, repository};
+use offtrace_tests::{Lab, MS, live_lab, number, rows};
 
 use crate::CAPTURES;
 
@@ -23,7 +23,10 @@ fn callers_beyond_a_hard_frame_are_found(capture: &str) {
         assert_eq!(stack(shape), format!("first;{shape}"));
     }
     let signalled = stack("other_stack");
-    assert!(signalled.starts_with("first;other_stack;") && signalled.ends_with(";handler"), "{signalled}");
+    assert!(
+        signalled.starts_with("first;other_stack;") && signalled.ends_with(";handler"),
+        "{signalled}"
+    );
     if cfg!(target_arch = "x86_64") {
         assert_eq!(stack("in_memory"), "first;in_memory");
         assert_eq!(stack("in_register"), "first;in_register;keeps_rbx");
@@ -57,7 +60,10 @@ fn go_callers_show_above_c_also_when_stripped() {
         lab.run(&format!("env CC=gcc CGO_ENABLED=1 go build {flags} -o app main.go")).ok();
         lab.record("-- ./app");
         let folded = lab.folded("-U --focus main.callC");
-        assert!(folded.time("runtime.main;main.main;main.callC") >= 290 * MS, "{flags}: {folded:#?}");
+        assert!(
+            folded.time("runtime.main;main.main;main.callC") >= 290 * MS,
+            "{flags}: {folded:#?}"
+        );
         assert_ne!(folded.heaviest("main.callC")[1], "[truncated]");
     }
 }
@@ -86,7 +92,8 @@ fn builds() -> Vec<(String, usize, bool)> {
     }
     if cfg!(target_arch = "x86_64") {
         let bare = "-O2 -fno-asynchronous-unwind-tables";
-        for compiler in ["gcc", "clang-14", "musl-gcc -static"].map(|name| format!("{name} {bare}")) {
+        for compiler in ["gcc", "clang-14", "musl-gcc -static"].map(|name| format!("{name} {bare}"))
+        {
             builds.push((format!("{compiler} -pthread -o parked parked.c"), 8, false));
         }
         for flags in ["-O0", "-O2", "-O2 -static"] {
@@ -123,14 +130,19 @@ fn stacks_by_elfutils(lab: &Lab, pid: u32) -> BTreeMap<u64, Vec<String>> {
 #[test]
 fn stacks_agree_with_elfutils_and_the_source_in_every_build() {
     let lab = live_lab!("eu-stack", "musl-gcc", "go");
-    ["parked.c", "parked.rs", "parked/main.go"].map(|file| lab.take(&format!("workloads/{file}")));
+    for file in ["parked.c", "parked.rs", "parked/main.go"] {
+        lab.take(&format!("workloads/{file}"));
+    }
     let mut whole = [(0, 0); 2];
-    for ((build, thread_count, has_tables), capture) in builds().into_iter().zip(CAPTURES.iter().cycle()) {
-        Run::of(lab.command(&build).env("GOCACHE", repository().join("target/go-cache"))).ok();
+    for ((build, thread_count, has_tables), capture) in
+        builds().into_iter().zip(CAPTURES.iter().cycle())
+    {
+        lab.run(&build).ok();
         let mut target = lab.start("./parked");
         let pid = target.ready();
         let _ = std::fs::remove_file(lab.path("sampled"));
-        let recorder = lab.start_recording(&format!("record {capture} -o sampled -p {pid}"), "sampled");
+        let recorder =
+            lab.start_recording(&format!("record {capture} -o sampled -p {pid}"), "sampled");
         target.send_line();
         std::thread::sleep(std::time::Duration::from_millis(200));
         recorder.signal("INT");
@@ -140,14 +152,15 @@ fn stacks_agree_with_elfutils_and_the_source_in_every_build() {
         target.finish();
 
         for (file, (whole, all)) in ["sampled", "read"].into_iter().zip(&mut whole) {
-            let threads = lab.json(&format!("threads {file} -n 0"));
-            let folded = lab.folded(&format!("{file} -U --no-trim --no-inline --state S"));
+            let threads = lab.json(&format!("threads {file}"));
+            let folded = lab.folded(&format!("{file} -U --no-trim --state S"));
             let mut seen = 0;
             for (name, chain) in CHAINS {
-                let Some(thread) = offtrace_tests::rows(&threads, "comm", name).pop() else { continue };
+                let Some(thread) = rows(&threads, "comm", name).pop() else { continue };
                 let of_thread = folded.0.iter().filter(|(frames, _)| frames[0] == name);
                 let frames = &of_thread.max_by_key(|(_, time)| time).unwrap().0[1..];
-                let (ours, chain) = (own_functions(frames.iter().map(String::as_str)), format!("thread {chain}"));
+                let (ours, chain) =
+                    (own_functions(frames.iter().map(String::as_str)), format!("thread {chain}"));
                 let context = format!("{build}, {file}, {name}: {frames:#?}");
                 (seen, *all) = (seen + 1, *all + 1);
                 if frames[0] == "[truncated]" {
@@ -158,7 +171,7 @@ fn stacks_agree_with_elfutils_and_the_source_in_every_build() {
                 *whole += 1;
                 assert_eq!(ours, chain, "{context}");
                 if has_tables {
-                    let theirs = &theirs[&offtrace_tests::number(thread, "tid")];
+                    let theirs = &theirs[&number(thread, "tid")];
                     assert_eq!(own_functions(theirs.iter().map(String::as_str)), ours, "{context}");
                     assert_eq!(frames.len(), theirs.len(), "{context} {theirs:#?}");
                 }
@@ -167,5 +180,7 @@ fn stacks_agree_with_elfutils_and_the_source_in_every_build() {
         }
     }
     println!("whole stacks, sampled and read: {whole:?}");
-    assert!(whole.iter().all(|(whole, all)| 100 * whole >= 97 * all), "{whole:?}");
+    // `/proc` does not tell the frame pointer, which a frame of variable size needs.
+    let [(sampled, all), (read, _)] = whole;
+    assert!(sampled == all && 10 * read >= 9 * all, "{whole:?}");
 }

@@ -73,4 +73,7 @@ FRAME void *first(void *shape) {
     return 0;
 }
 
-int main(int argc, char **argv) { return pthread_join(start(first, (intptr_t)argv[1]), 0); }
+int main(int argc, char **argv) {
+    pthread_t thread;
+    return pthread_create(&thread, 0, first, argv[1]) || pthread_join(thread, 0);
+}

@@ -112,7 +112,7 @@ impl Dispatcher {
                     counts.sampled_switches +=
                         u64::from(switch.sample.is_some_and(|of| !is_site_only(&of)));
                     counts.native_only_switches +=
- u64::from(switch.sample.is_some_and(|of| of.origin == Origin::NATIVE_ONLY));
+                        u64::from(switch.sample.is_some_and(|of| of.origin == Origin::NATIVE_ONLY));
                     counts.rate_limited_samples +=
                         u64::from(switch.sample.is_some_and(|sample| sample.period > 1));
                     let mut detail = switch.sample.map(|sample| self.detail(&sample));

@@ -384,6 +384,7 @@ mod tests {
                 period: 1,
                 site: None,
                 evidence: Evidence::Probed,
+                is_completed: false,
                 object: None,
                 preemptor: None,
             };

@@ -32,9 +32,11 @@ pub fn eh_frame<'a, Program: ProgramHeader<Endian = LE>>(
 ) -> Option<(Range<u64>, u64)> {
     let index = programs.iter().find(|of| of.p_type(LE) == elf::PT_GNU_EH_FRAME)?;
     let (offset, size) = index.file_range(LE);
-    let header = data.read_bytes_at(offset, size.min(32)).ok()?;
+    let mut header = data.read_bytes_at(offset, size.min(32)).ok()?.to_vec();
+    // The index behind the header is not needed, and not read.
+    *header.get_mut(2)? = gimli::DW_EH_PE_omit.0;
     let bases = BaseAddresses::default().set_eh_frame_hdr(index.p_vaddr(LE).into());
-    let header = EhFrameHdr::new(header, gimli::LittleEndian).parse(&bases, 8).ok()?;
+    let header = EhFrameHdr::new(&header, gimli::LittleEndian).parse(&bases, 8).ok()?;
     let address = header.eh_frame_ptr().direct().ok()?;
     Some((rest_of_segment(programs, address)?, address))
 }

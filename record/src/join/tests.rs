@@ -201,8 +201,14 @@ fn after_a_loss_the_mappings_are_read_again_or_else_kept() {
         let stacks = [0x1100, 0x5100].map(|caller| bench.wait(Some(caller)).0.stack.unwrap());
         stacks.map(|id| bench.joiner.stacks.interner.definitions.stack_by_id(id).user.len())
     };
-    let wider =
-        MappedFile { start: 0x1000, end: 0x6000, file_offset: 0, inode: 0, path: "".into() };
+    let wider = MappedFile {
+        start: 0x1000,
+        end: 0x6000,
+        file_offset: 0,
+        inode: 0,
+        path: "".into(),
+        code_copy: None,
+    };
     assert_eq!(frames_after_loss(vec![wider]), [2, 2]);
     // The process has ended meanwhile.
     assert_eq!(frames_after_loss(Vec::new()), [2, 1]);

@@ -110,7 +110,7 @@ impl ThreadReader {
         let (first, second) = (known(first, anomalies)?, second.ok()?);
         let is_steady =
             first.frames().map(|of| &of.function).eq(second.frames().map(|of| &of.function));
-        (is_steady && !first.truncated).then(|| Body::RunningIn(first))
+        (is_steady && !first.truncated).then_some(Body::RunningIn(first))
     }
 
     fn take_runtime_reader(&mut self, pid: Pid) -> Option<RuntimeReader> {

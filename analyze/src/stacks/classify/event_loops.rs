@@ -15,7 +15,7 @@ static POLLS: Patterns = Patterns::new(&[
 static LOOPS: Patterns = Patterns::new(&[
     // Python: `select.epoll` is the interpreter's only use of epoll.
     r"(select_epoll_poll\w*|((lib)?python|select\.cpython)\S*\+0x\w+) > _*epoll_p?wait2? <leaf>",
-    r"py::BaseEventLoop\._run_once:.* > ([^p].* > )*py::\w+\.select:.*selectors\.py",
+    r"py::(BaseEventLoop\.)?_run_once:.* > (([^p]|p[^y]).* > )*py::(\w+\.)?select:.*selectors\.py",
     // libuv, libevent, libev, systemd
     r"(uv__io_poll|uv_run|event_base_loop|ev_run|sd_event_wait) > (\S+ > )?(_*epoll_p?wait2?|syscall) <leaf>",
     r"(epoll_dispatch|poll_dispatch|select_dispatch|epoll_poll) > _*(epoll_p?wait2?|poll|select) <leaf>",

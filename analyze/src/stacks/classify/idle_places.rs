@@ -77,6 +77,7 @@ pub const RUNTIMES: &[&str] = &[
     r"rayon_core::sleep::Sleep::sleep",
     // Python
     r"py::_worker:.*/concurrent/futures/thread\.py > ([^p].* > )*_queue_SimpleQueue_get.*",
+    r"py::_worker:.*/concurrent/futures/thread\.py > (([^p]|p[^y]).* > )*_queue\.cpython\S+",
     // Erlang
     r"erts_schedule > ((scheduler_wait|erts_tse_t?wait|beam\.smp\+0x\w+) > )*ethr_event_[ts]?wait",
     r"erts_check_io > erts_poll_wait\w*|erts_sys_main_thread|erl_child_setup\+0x\w+ > _*select",

@@ -82,7 +82,9 @@ pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     // jumps to a function without a name.
     both(R::CONDITION, FUTEX_OR_NAMELESS, &[
         concat!(
-            r"py::(Condition\.wait|Thread\.(join|_wait_for_tstate_lock)):.* > (([^p]|p[^y]).* > )*",
+            // Before 3.11 a function's name has no class.
+            r"py::((Condition\.wait|Thread\.(join|_wait_for_tstate_lock)):.*|(wait|join|_wait_for_tstate_lock|_shutdown):.*/threading\.py)",
+            r" > (([^p]|p[^y]).* > )*",
             r"(_*(new_)?sem_\w*wait\w*|libc\.so\S+)",
         ),
         r"_queue_SimpleQueue_get\w* > PyThread_acquire_lock\w*",

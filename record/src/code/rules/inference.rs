@@ -5,12 +5,13 @@
 //! which began in mid-function, or ran into the next function behind a call that never returns.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
     OpKind, Register,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::frame_rule::registers::{FP, SP};
 use super::frame_rule::{Cfa, FrameRule, Rule, Saved};
@@ -163,8 +164,6 @@ impl State {
             _ if self.fp == FIRST_FP => Saved::Unchanged,
             _ => Saved::Lost,
         };
-        // A loop that moves the stack pointer, such as a stack probe, is followed only once. Then
-        // the frame pointer is the one to go by.
         let cfa = match (self.sp.address(), self.fp.address()) {
             (_, Some((SP, at))) if self.fp_saved_at == Some((SP, at)) => Cfa::Offset(FP, 8 - at),
             (Some((SP, at)), _) if at <= 0 && (!is_at_call || at % 16 == -8) => {
@@ -222,11 +221,13 @@ impl<Read: Fn(u64, u64) -> Option<Vec<u8>>> Code<Read> {
         first: State,
         found: impl Fn(&Instruction, &State) -> Option<T>,
     ) -> Option<T> {
-        let (mut paths, mut seen) = (VecDeque::from([(from, first)]), FxHashSet::default());
+        let (mut paths, mut seen) = (VecDeque::from([(from, first)]), FxHashMap::default());
         while let Some((at, mut state)) =
             paths.pop_front().filter(|_| seen.len() < MAX_INSTRUCTIONS)
         {
-            let Some(instruction) = seen.insert(at).then(|| self.decode(at)) else { continue };
+            let Entry::Vacant(place) = seen.entry(at) else { continue };
+            place.insert(state.sp);
+            let instruction = self.decode(at);
             if let Some(answer) = found(&instruction, &state) {
                 return Some(answer);
             }
@@ -238,6 +239,10 @@ impl<Read: Fn(u64, u64) -> Option<Vec<u8>>> Code<Read> {
                 FlowControl::Next | FlowControl::Call => paths.push_front((next, state)),
                 FlowControl::UnconditionalBranch => paths.push_front((target, state)),
                 FlowControl::ConditionalBranch => {
+                    // A loop that moves the stack pointer, such as a stack probe, hides how far.
+                    if target <= at && seen.get(&target).is_some_and(|&sp| sp != state.sp) {
+                        state.sp = Value::Unknown;
+                    }
                     [target, next].into_iter().for_each(|at| paths.push_front((at, state)))
                 }
                 _ => {}
@@ -324,6 +329,9 @@ mod tests {
     fn a_stack_pointer_that_is_computed_gives_no_rule() {
         // add rsp, rax; ret
         assert_eq!(cfa(&[CALL, &[0x48, 0x01, 0xc4, 0xc3]].concat(), 2), None);
+        // push rbx; sub rsp, 16; jne to the sub
+        let probing = [PROLOGUE, &[0x75, 0xfa], CALL].concat();
+        assert_eq!(cfa(&probing, 9), None);
         // jmp to itself
         assert_eq!(cfa(&[CALL, &[0xeb, 0xfe]].concat(), 2), None);
     }
