@@ -123,3 +123,23 @@ impl Redis {
         (count.unwrap().parse().unwrap(), now())
     }
 }
+
+/// A server that runs its own clients, and answers each line of input with its count of requests.
+pub struct Server {
+    process: Background,
+    pub pid: u32,
+}
+
+impl Server {
+    pub fn start(lab: &Lab, runtime: &str, source: &str) -> Self {
+        lab.take(&format!("workloads/{source}"));
+        let mut process = lab.start(&format!("{runtime} {source}"));
+        Self { pid: process.ready(), process }
+    }
+
+    /// In requests.
+    pub fn progress(&mut self) -> Progress {
+        self.process.send_line();
+        (self.process.ready().into(), now())
+    }
+}

@@ -21,6 +21,8 @@ const PARTS: &[(&str, Part)] = &[
     ("pgbench", overhead::pgbench),
     ("pgbench-select", overhead::pgbench_select),
     ("redis", overhead::redis),
+    ("python", overhead::python),
+    ("jvm", overhead::jvm),
     ("footprint", overhead::footprint),
     ("accuracy", overhead::stack_accuracy),
     ("pingpong", recording::pingpong),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use offtrace_tests::{Lab, number};
 
-use crate::loads::{Pgbench, PingPong, Redis, sum_over_threads};
+use crate::loads::{Pgbench, PingPong, Redis, Server, sum_over_threads};
 use crate::paired::{Pair, Progress, Spread, attach, measure};
 
 const CAPTURES: [&str; 2] = ["record --capture ebpf", "record --capture perf"];
@@ -69,6 +69,16 @@ pub fn pgbench_select(lab: &Lab) {
 pub fn redis(lab: &Lab) {
     let mut load = Redis::start(lab);
     print_losses(lab, load.server.pid(), || load.progress());
+}
+
+pub fn python(lab: &Lab) {
+    let mut load = Server::start(lab, "python3.12", "server.py");
+    print_losses(lab, load.pid, || load.progress());
+}
+
+pub fn jvm(lab: &Lab) {
+    let mut load = Server::start(lab, "java", "Server.java");
+    print_losses(lab, load.pid, || load.progress());
 }
 
 /// The recorder's own CPU time, its memory, and the size of its trace, under `pgbench`. The time
