@@ -3,6 +3,7 @@
 A request encodes a document and waits 2 ms for a backend. Each line of input prints their number.
 """
 
+import contextlib
 import json
 import os
 import socket
@@ -24,8 +25,9 @@ def handle(connection: socket.socket) -> None:
 
 
 def ask(connection: socket.socket) -> None:
-    while connection.send(b"?") and connection.recv(1):
-        pass
+    with contextlib.suppress(ConnectionError):
+        while connection.send(b"?") and connection.recv(1):
+            pass
 
 
 pairs = [socket.socketpair() for _ in range(16)]

@@ -193,15 +193,17 @@ fn sample_cure(model: &Model) -> String {
         || model.counts.count_of("stacks_thinned_ms") > 0
         || lacks_stacks_at_sites;
     let lost = format!("{} samples were lost", grouped(lost_samples));
+    let lacks_runtime_frames =
+        model.counts.native_only_switches > switches.saturating_sub(sampled_switches);
     match (was_limited, lost_samples) {
+        (_, 0) if lacks_runtime_frames => {
+            "Python's and Java's frames are read for waits of 10 ms or more, and for a sample of the shorter".into()
+        }
         (true, 0) => "stacks were rate-limited; raise --max-stack-rate".into(),
         (true, _) => format!(
             "stacks were rate-limited, and {lost}; raise --max-stack-rate and --buffer-size"
         ),
         (false, 1..) => format!("{lost}; record with a larger --buffer-size"),
-        _ if model.counts.native_only_switches > 0 => {
-            "Python's and Java's frames are read for waits of 10 ms or more, and for a sample of the shorter".into()
-        }
         _ if !model.catalog.any_recording_has("imported") => {
             "`record --check` on the host says what is missing".into()
         }

@@ -4,47 +4,63 @@
 //! join would ask too late for all but the longest.
 
 use offtrace_format::{Nanos, Pid, Tid};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::probe::{Prober, Request};
-use crate::raw::{Body, Raw};
+use crate::raw::{Body, GlobalTid, Raw, SiteKey};
 use crate::runtimes::Runtimes;
 
-/// A wait is then read at an age of 3 to 7 ms, which is in time for one of 10.
+/// Every wait of this length is to be read.
+const LONG: Nanos = Nanos::from_millis(10);
+/// One that may become long is read at an age of 3 to 7 ms.
+const EARLY: Nanos = Nanos::from_millis(3);
 const ROUND: Nanos = Nanos::from_millis(4);
-const LONG: Nanos = Nanos::from_millis(3);
-/// The readings keep this mean distance, after a burst.
+/// The readings of long waits keep this mean distance, after a burst.
 const READING_INTERVAL: Nanos = Nanos::from_millis(2);
 const BURST: Nanos = Nanos::from_millis(1000);
-/// Shorter waits are only sampled, with their own allowance.
+/// Other waits are only sampled, with their own allowance.
 const SAMPLE_INTERVAL: Nanos = Nanos::from_millis(20);
+const MAX_SAMPLE_DEBT: Nanos = Nanos::from_millis(5000);
 /// A thread that others wait for may be running, and is read so often while it does.
 const RUNNING_INTERVAL: Nanos = Nanos::from_millis(50);
+/// After so many short waits, a site's next one is no longer expected to be long.
+const SHORT_WAITS_TO_TRUST: u8 = 4;
+const MAX_SITES: usize = 1 << 14;
 
+#[derive(Clone, Copy)]
 struct Thread {
     pid: Pid,
     last_switch: Nanos,
-    is_blocked: bool,
-    /// When it blocked, was last read while running, or began to run.
-    since: Nanos,
+    /// `None` while it runs or could.
+    blocked_at: Option<Option<SiteKey>>,
+    /// When it began to run, or was last read while it did.
+    running_since: Nanos,
+}
+
+#[derive(Default)]
+struct Site {
+    /// Since its last long one.
+    short_waits: u8,
+    read_at: Nanos,
 }
 
 pub struct RuntimeWaits {
     prober: Prober,
     runtimes: Runtimes,
-    /// Without those whose wait has been read.
-    unread: FxHashMap<Tid, Thread>,
-    /// A switch-in need not tell its process.
-    pids: FxHashMap<Tid, Pid>,
-    /// The readings have used up their time until then.
-    spent_until: Nanos,
-    next_sample: Nanos,
+    threads: FxHashMap<Tid, Thread>,
+    tids: FxHashMap<GlobalTid, Tid>,
+    /// Those that run, or whose wait has not been read.
+    unread: FxHashSet<Tid>,
+    sites: FxHashMap<(Tid, Option<SiteKey>), Site>,
+    /// The readings and the samples have used up their time until then.
+    readings_until: Nanos,
+    samples_until: Nanos,
 }
 
 impl RuntimeWaits {
     pub fn new(prober: Prober, runtimes: Runtimes) -> Self {
-        let (unread, pids, spent_until, next_sample) = Default::default();
-        Self { prober, runtimes, unread, pids, spent_until, next_sample }
+        let (threads, tids, unread, sites, readings_until, samples_until) = Default::default();
+        Self { prober, runtimes, threads, tids, unread, sites, readings_until, samples_until }
     }
 
     /// How soon the rings are to be read again, if that is urgent.
@@ -55,26 +71,33 @@ impl RuntimeWaits {
     /// Takes one round's records, which are in order only within each CPU.
     pub fn update(&mut self, records: &[Raw], now: Nanos) {
         if self.runtimes.is_empty() {
-            self.pids.clear();
-            return self.unread.clear();
+            (self.threads, self.tids, self.unread, self.sites) = Default::default();
+            return;
         }
         // Looking each process up once in a round keeps the lock out of the loop.
         let mut is_listed = FxHashMap::default();
         for Raw { stamp, body } in records {
             match *body {
-                Body::SwitchOut { preempted, .. } => {
+                Body::SwitchOut { preempted, departure } => {
                     let list = || self.runtimes.get(stamp.pid).is_some();
                     if *is_listed.entry(stamp.pid).or_insert_with(list) {
-                        self.pids.insert(stamp.tid, stamp.pid);
-                        self.switch(stamp.tid, stamp.time, !preempted);
+                        let site = (!preempted).then(|| departure?.site);
+                        self.switch(stamp.pid, stamp.tid, stamp.time, site);
+                        self.tids.extend(departure.map(|departure| (departure.prev, stamp.tid)));
                     }
                 }
-                Body::SwitchIn(_) => self.switch(stamp.tid, stamp.time, false),
+                // `/proc` shows no registers of a thread that waits for a CPU.
+                Body::Waking { wakee, .. } => {
+                    if let Some(&tid) = self.tids.get(&wakee) {
+                        self.unblock(tid, stamp.time);
+                    }
+                }
+                Body::SwitchIn(_) => self.unblock(stamp.tid, stamp.time),
                 Body::Fork { parent_pid, .. } if parent_pid != stamp.pid => {
                     self.runtimes.inherit(parent_pid, stamp.pid);
                 }
                 Body::Exit | Body::Comm { by_exec: true, .. } => {
-                    (_, _) = (self.pids.remove(&stamp.tid), self.unread.remove(&stamp.tid));
+                    self.threads.remove(&stamp.tid);
                     if stamp.tid == stamp.pid.leader() {
                         self.runtimes.remove(stamp.pid);
                     }
@@ -82,39 +105,67 @@ impl RuntimeWaits {
                 _ => {}
             }
         }
+        if self.sites.len().max(self.tids.len()) >= MAX_SITES {
+            (self.sites, self.tids) = Default::default();
+            self.threads.retain(|_, thread| thread.last_switch + BURST > now);
+        }
         self.request_readings(now);
     }
 
-    fn switch(&mut self, tid: Tid, time: Nanos, is_blocked: bool) {
-        let Some(&pid) = self.pids.get(&tid) else { return };
-        let fresh = || Thread { pid, last_switch: time, is_blocked, since: time };
-        let thread = self.unread.entry(tid).or_insert_with(fresh);
-        if time >= thread.last_switch {
-            let has_run = !is_blocked && !thread.is_blocked;
-            *thread = Thread { since: if has_run { thread.since } else { time }, ..fresh() };
+    fn unblock(&mut self, tid: Tid, time: Nanos) {
+        if let Some(thread) = self.threads.get(&tid) {
+            self.switch(thread.pid, tid, time, None);
         }
     }
 
-    /// The deeper the readings are in debt, the older a wait has to be. So short ones give way first.
+    fn switch(&mut self, pid: Pid, tid: Tid, time: Nanos, blocked_at: Option<Option<SiteKey>>) {
+        let mut next = Thread { pid, last_switch: time, blocked_at, running_since: time };
+        let thread = self.threads.entry(tid).or_insert(next);
+        if time < thread.last_switch {
+            return;
+        }
+        match thread.blocked_at.filter(|_| blocked_at.is_none()) {
+            Some(key) => {
+                let site = self.sites.entry((tid, key)).or_default();
+                let is_long = time - thread.last_switch >= LONG;
+                site.short_waits = if is_long { 0 } else { site.short_waits.saturating_add(1) };
+            }
+            None => next.running_since = thread.running_since,
+        }
+        *thread = next;
+        self.unread.insert(tid);
+    }
+
+    /// The deeper the readings are in debt, the older a wait has to be, so short ones give way
+    /// first. The deeper the samples are, the longer each site goes between two.
     fn request_readings(&mut self, now: Nanos) {
-        let Self { prober, unread, spent_until, next_sample, .. } = self;
-        unread.retain(|&tid, thread| {
-            let (age, debt) = (now - thread.since, *spent_until - now);
-            let least_age = if thread.is_blocked { LONG } else { RUNNING_INTERVAL };
-            if age >= least_age + (debt - BURST) {
-                *spent_until = now + debt + READING_INTERVAL;
-            } else if thread.is_blocked && debt < BURST && *next_sample <= now {
-                *next_sample = now + SAMPLE_INTERVAL;
+        let Self { prober, threads, unread, sites, readings_until, samples_until, .. } = self;
+        unread.retain(|&tid| {
+            let Some(thread) = threads.get_mut(&tid) else { return false };
+            let (debt, sample_debt) = (*readings_until - now, *samples_until - now);
+            let delay = debt - BURST;
+            let Some(key) = thread.blocked_at else {
+                if now - thread.running_since >= RUNNING_INTERVAL + delay {
+                    (thread.running_since, *readings_until) = (now, now + debt + READING_INTERVAL);
+                    prober.request(thread.pid, tid, Request::Running);
+                }
+                return true;
+            };
+            let (site, age) = (sites.entry((tid, key)).or_default(), now - thread.last_switch);
+            let is_expected = site.short_waits < SHORT_WAITS_TO_TRUST;
+            let is_site_due = site.read_at + sample_debt + sample_debt <= now;
+            // An older wait is the likelier to be a long one after all.
+            let is_sampled = is_site_due || age >= EARLY && sample_debt < BURST;
+            if age >= if is_expected { EARLY } else { LONG - ROUND } + delay {
+                *readings_until = now + debt + READING_INTERVAL;
+            } else if is_sampled && sample_debt < MAX_SAMPLE_DEBT {
+                *samples_until = now + sample_debt + SAMPLE_INTERVAL;
             } else {
                 return true;
             }
-            prober.request(
-                thread.pid,
-                tid,
-                if thread.is_blocked { Request::Stack(None) } else { Request::Running },
-            );
-            thread.since = now;
-            !thread.is_blocked
+            site.read_at = now;
+            prober.request(thread.pid, tid, Request::Stack(None));
+            false
         });
         prober.send_requests();
     }

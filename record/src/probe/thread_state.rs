@@ -13,7 +13,6 @@ use crate::anomaly::{Anomalies, AnomalyKind};
 use crate::host::timed_reader::{Lock, TimedOut, TimedReader};
 use crate::host::{clock, proc};
 use crate::raw::{Body, InnerTid, Probed, Region, StackSnapshot};
-use crate::runtime_stack::RuntimeStack;
 use crate::runtimes::{Language, Runtimes};
 
 const MAX_STACK_BYTES: u64 = 256 << 10;
@@ -53,41 +52,49 @@ impl ThreadReader {
             _ => return Some((Body::Gone { since }, None)),
         };
         let state = status.state;
-        let mut probed =
-            Probed { since, state, kernel_names: Vec::new(), stack: StackSnapshot::default() };
-        let mut call = None;
-        if state != State::RUNNABLE {
-            // The registers first: reading them waits until the thread is off its CPU.
-            let read =
-                reader.run(Lock::Exec(pid), move || (system_call::read(tid), kernel_names(tid)));
-            let (entry, names) = or_count(read, anomalies).unwrap_or_default();
-            (probed.stack.registers, probed.kernel_names) = (entry.map(|entry| entry.0), names);
-            call = entry.and_then(|entry| entry.1);
+        let unread =
+            || Probed { since, state, kernel_names: Vec::new(), stack: Default::default() };
+        if state == State::RUNNABLE {
+            return Some((Body::Probed(unread().into()), None));
         }
-        if let Some(registers) = probed.stack.registers.filter(|_| self.reads_user_stacks) {
-            if since >= self.ranges_expire {
-                (self.ranges, self.ranges_expire) = (FxHashMap::default(), since + RANGES_LIFE);
-                self.runtime_readers.retain(|&pid, _| self.runtimes.get(pid).is_some());
-            }
-            let mut ranges = self.ranges.remove(&pid).unwrap_or_default();
-            let (mut runtime, sp) = (self.take_runtime_reader(pid), registers.sp);
-            let inner = status.inner_tid.unwrap_or(InnerTid(tid.0));
+        if since >= self.ranges_expire {
+            (self.ranges, self.ranges_expire) = (FxHashMap::default(), since + RANGES_LIFE);
+            self.runtime_readers.retain(|&pid, _| self.runtimes.get(pid).is_some());
+        }
+        let inner = status.inner_tid.unwrap_or(InnerTid(tid.0));
+        let (ranges, runtime) = (self.ranges.remove(&pid), self.take_runtime_reader(pid));
+        let mut user =
+            UserReader { tid, inner, elsewhere, ranges: ranges.unwrap_or_default(), runtime };
+        let (mut probed, reads_user_stacks) = (unread(), self.reads_user_stacks);
+        let (probed, call, read) = if user.runtime.is_some() {
+            // Runtimes are read often, and each hand-over costs two switches.
             let read = reader.run(Lock::Mmap(pid), move || {
-                let top = stack_memory(tid, sp, 0, &mut ranges);
-                let is_beyond = |&at: &u64| at.wrapping_sub(sp) >= top.bytes.len() as u64;
-                let more = elsewhere.filter(is_beyond);
-                let more = more.map(|at| stack_memory(tid, at, SLOTS_BYTES, &mut ranges));
-                let frames = runtime.as_mut().map(|runtime| runtime.read(tid, inner));
-                (top, more, frames, ranges, runtime)
+                let call = read_kernel_side(tid, &mut probed);
+                let outcome = user.read(&mut probed.stack);
+                (probed, call, Some((user, outcome)))
             });
-            if let Some((top, more, frames, ranges, runtime)) = or_count(read, anomalies) {
-                (probed.stack.memory, probed.stack.more_memory) = (top.bytes, Vec::from_iter(more));
-                probed.stack.runtime = frames.and_then(|frames| known(frames, anomalies));
-                self.ranges.insert(pid, ranges);
-                self.runtime_readers.extend(runtime.map(|runtime| (pid, runtime)));
-            }
+            or_count(read, anomalies).unwrap_or_else(|| (unread(), None, None))
+        } else {
+            let read =
+                reader.run(Lock::Exec(pid), move || (read_kernel_side(tid, &mut probed), probed));
+            let (call, mut probed) = or_count(read, anomalies).unwrap_or_else(|| (None, unread()));
+            let mut stack =
+                StackSnapshot { registers: probed.stack.registers, ..Default::default() };
+            let read = move || (user.read(&mut stack), user, stack);
+            let is_wanted = reads_user_stacks && probed.stack.registers.is_some();
+            let read = is_wanted.then(|| or_count(reader.run(Lock::Mmap(pid), read), anomalies));
+            let read = read.flatten().map(|(outcome, user, stack)| {
+                probed.stack = stack;
+                (user, outcome)
+            });
+            (probed, call, read)
+        };
+        if let Some((user, outcome)) = read {
+            known(outcome, anomalies);
+            self.ranges.insert(pid, user.ranges);
+            self.runtime_readers.extend(user.runtime.map(|runtime| (pid, runtime)));
         }
-        Some((Body::Probed(Box::new(probed)), call))
+        Some((Body::Probed(probed.into()), call))
     }
 
     /// The Python frames of a thread that runs. They change under the reading, so two must agree.
@@ -110,7 +117,7 @@ impl ThreadReader {
         let (first, second) = (known(first, anomalies)?, second.ok()?);
         let is_steady =
             first.frames().map(|of| &of.function).eq(second.frames().map(|of| &of.function));
-        (is_steady && !first.truncated).then_some(Body::RunningIn(first))
+        (is_steady && !first.truncated).then(|| Body::RunningIn(first.into()))
     }
 
     fn take_runtime_reader(&mut self, pid: Pid) -> Option<RuntimeReader> {
@@ -125,14 +132,42 @@ fn or_count<T>(read: Result<T, TimedOut>, anomalies: &mut Anomalies) -> Option<T
     read.map_err(|_| anomalies.count(AnomalyKind::ProcTimeout)).ok()
 }
 
-fn known(
-    read: Result<RuntimeStack, Unreadable>,
-    anomalies: &mut Anomalies,
-) -> Option<Box<RuntimeStack>> {
+fn known<T>(read: Result<T, Unreadable>, anomalies: &mut Anomalies) -> Option<T> {
     if matches!(read, Err(Unreadable::UnknownVersion)) {
         anomalies.count(AnomalyKind::UnknownRuntime);
     }
-    read.ok().map(Box::new)
+    read.ok()
+}
+
+/// The registers first: reading them waits until the thread is off its CPU.
+fn read_kernel_side(tid: Tid, probed: &mut Probed) -> Option<SystemCall> {
+    let entry = system_call::read(tid);
+    (probed.stack.registers, probed.kernel_names) = (entry.map(|entry| entry.0), kernel_names(tid));
+    entry?.1
+}
+
+/// What the thread that may hang takes with it to read a user stack, and brings back.
+struct UserReader {
+    tid: Tid,
+    inner: InnerTid,
+    elsewhere: Option<u64>,
+    ranges: Vec<Range<u64>>,
+    runtime: Option<RuntimeReader>,
+}
+
+impl UserReader {
+    /// Fills in a snapshot that has its registers. The error is that of the runtime's frames.
+    fn read(&mut self, stack: &mut StackSnapshot) -> Result<(), Unreadable> {
+        let sp = stack.registers.ok_or(Unreadable::NotNow)?.sp;
+        stack.memory = stack_memory(self.tid, sp, 0, &mut self.ranges).bytes;
+        let beyond = self.elsewhere.filter(|at| at.wrapping_sub(sp) >= stack.memory.len() as u64);
+        let more = beyond.map(|at| stack_memory(self.tid, at, SLOTS_BYTES, &mut self.ranges));
+        stack.more_memory.extend(more);
+        if let Some(runtime) = &mut self.runtime {
+            stack.runtime = Some(runtime.read(self.tid, self.inner)?.into());
+        }
+        Ok(())
+    }
 }
 
 fn kernel_names(tid: Tid) -> Vec<Text> {

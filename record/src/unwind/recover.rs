@@ -25,8 +25,10 @@ pub fn finish<'a>(walker: &Walker<'a, '_>, at: Cursor, frames: &mut Vec<NativeFr
 
     let candidates = (lowest..walker.memory_end()).step_by(8).filter_map(|fp| {
         let caller = walker.location(walker.read(fp.checked_add(8)?)?, true)?;
-        let calls_it = caller.call()? == Call::Direct(function.start)
-            && caller.binary.id == location.binary.id;
+        // JIT code cannot be read, so any address in it may follow a call.
+        let call = if caller.binary.is_elf() { caller.call()? } else { Call::Indirect };
+        let calls_it =
+            call == Call::Direct(function.start) && caller.binary.id == location.binary.id;
         Some((fp, calls_it))
     });
     for (fp, calls_it) in candidates.take(MAX_CANDIDATES) {
