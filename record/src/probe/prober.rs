@@ -30,7 +30,7 @@ const BUSY_QUEUE: usize = 4096;
 const FULL_QUEUE: usize = 1 << 18;
 const MAX_TITLE_BYTES: u64 = 4096;
 /// So few that the first is not late when the last has been read.
-const MAX_ANSWERS_IN_BATCH: usize = 64;
+const MAX_ANSWERS_IN_BATCH: usize = 32;
 const MAX_THREADS_TRIED: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -187,7 +187,12 @@ impl Worker {
                         | Request::Freezer
                 )
             };
-            let groups = round.chunk_by(|one, next| is_quick(one) && is_quick(next));
+            // So are one process's stacks, which hang together or not at all.
+            let is_stack = |question: &Question| matches!(question.2, Request::Stack(_));
+            let groups = round.chunk_by(|one, next| {
+                is_quick(one) && is_quick(next)
+                    || is_stack(one) && is_stack(next) && one.0 == next.0
+            });
             for questions in groups.flat_map(|group| group.chunks(MAX_ANSWERS_IN_BATCH)) {
                 // Unlike the rings, /proc can wait until the pipeline has caught up.
                 while !self.backlog.level().is_light() {

@@ -27,23 +27,18 @@ pub enum Unreadable {
     NotNow,
 }
 
-enum Layout {
-    Python(python::Layout),
-    Hotspot(Box<hotspot::Layout>),
-    Unknown,
-}
-
 /// What has been learned about one process's runtime.
 pub struct RuntimeReader {
     pub runtime: Arc<Runtime>,
-    layout: Option<Layout>,
+    /// `None` until its layout has been read, and the error is for one that is not known.
+    layout: Option<Result<Box<dyn Threads>, Unreadable>>,
     /// The address of the runtime's own record of each thread.
     threads: FxHashMap<InnerTid, u64>,
     absent_until: FxHashMap<InnerTid, Nanos>,
 }
 
 /// The same questions for each runtime.
-trait Threads {
+trait Threads: Send {
     fn list(&self, memory: &Memory) -> Vec<(InnerTid, u64)>;
 
     fn is_thread(&self, memory: &Memory, thread: u64, tid: InnerTid) -> bool;
@@ -66,20 +61,15 @@ impl RuntimeReader {
         let memory = &Memory::of(tid);
         if self.layout.is_none() {
             let found = match self.runtime.language {
-                Language::Python => python::Layout::read(&self.runtime, memory).map(Layout::Python),
-                Language::Java => hotspot::Layout::read(&self.runtime, memory)
-                    .map(|layout| Layout::Hotspot(layout.into())),
+                Language::Python => python::Layout::read(&self.runtime, memory).map(boxed),
+                Language::Java => hotspot::Hotspot::read(&self.runtime, memory).map(boxed),
             };
-            if matches!(found, Err(Unreadable::UnknownVersion)) {
-                self.layout = Some(Layout::Unknown);
+            if let Err(Unreadable::UnknownVersion) = found {
+                self.layout = Some(Err(Unreadable::UnknownVersion));
             }
-            self.layout = Some(found?);
+            self.layout = Some(Ok(found?));
         }
-        let threads: &dyn Threads = match &self.layout {
-            Some(Layout::Python(layout)) => layout,
-            Some(Layout::Hotspot(layout)) => &**layout,
-            _ => return Err(Unreadable::NotNow),
-        };
+        let Some(Ok(threads)) = &self.layout else { return Err(Unreadable::NotNow) };
         let is_known =
             self.threads.get(&inner).is_some_and(|&at| threads.is_thread(memory, at, inner));
         if !is_known {
@@ -88,13 +78,17 @@ impl RuntimeReader {
             if self.absent_until.contains_key(&inner) {
                 return Err(Unreadable::NotNow);
             }
-            self.threads = threads.list(memory).into_iter().collect();
+            self.threads = threads.list(&Memory::of(tid)).into_iter().collect();
             if !self.threads.contains_key(&inner) {
                 self.absent_until.insert(inner, now + ABSENCE);
             }
         }
         // A thread of the process that the runtime does not know has no frames there.
-        let stack = self.threads.get(&inner).map(|&thread| threads.stack(&Memory::of(tid), thread));
+        let stack = self.threads.get(&inner).map(|&thread| threads.stack(memory, thread));
         Ok(stack.unwrap_or_default())
     }
+}
+
+fn boxed(threads: impl Threads + 'static) -> Box<dyn Threads> {
+    Box::new(threads)
 }

@@ -71,13 +71,24 @@ impl<'a> Blob<'a> {
         self.memory.pointer(self.address, self.layout.compiled_method)
     }
 
-    /// The methods of the frame at `sp`, the innermost inlined one first.
-    pub fn methods_at(self, mut pc: u64, sp: u64) -> Option<Vec<u64>> {
+    /// Where a method's serial number is, and that.
+    pub fn serial(self) -> Option<(u64, u32)> {
+        let at = self.address.wrapping_add(self.layout.compiled_serial);
+        Some((at, self.memory.u32(at, 0)?))
+    }
+
+    /// A frame that is to be deoptimized returns to a handler, and keeps its true address.
+    pub fn true_pc(self, pc: u64, sp: u64) -> Option<u64> {
         let Self { layout, memory, address } = self;
-        // A frame that is to be deoptimized returns to a handler, and keeps its true address.
-        if layout.compiled_deoptimizers.iter().any(|&at| memory.word(address, at) == Some(pc)) {
-            pc = memory.word(sp, memory.u32(address, layout.compiled_original_pc)?.into())?;
+        match layout.compiled_deoptimizers.iter().any(|&at| memory.word(address, at) == Some(pc)) {
+            true => memory.word(sp, memory.u32(address, layout.compiled_original_pc)?.into()),
+            false => Some(pc),
         }
+    }
+
+    /// The innermost inlined one is first.
+    pub fn methods_at(self, pc: u64) -> Option<Vec<u64>> {
+        let Self { layout, memory, address } = self;
         let (scopes, metadata) =
             (memory.word(address, layout.compiled_scopes)?, self.part(layout.compiled_metadata)?);
         let (mut scope, mut methods) = (self.scope_at(pc)?, Vec::new());

@@ -41,6 +41,7 @@ pub struct Layout {
     pub blob_frame_words: u64,
     pub blob_code: u64,
     pub compiled_method: u64,
+    pub compiled_serial: u64,
     pub compiled_scopes: u64,
     pub compiled_deoptimizers: [u64; 2],
     pub compiled_original_pc: u64,
@@ -102,6 +103,7 @@ impl Layout {
             blob_frame_words: get("CodeBlob::_frame_size")?,
             blob_code: get("CodeBlob::_code_begin")?,
             compiled_method: get("CompiledMethod::_method")?,
+            compiled_serial: get("nmethod::_compile_id")?,
             compiled_scopes: get("CompiledMethod::_scopes_data_begin")?,
             compiled_deoptimizers: [
                 get("CompiledMethod::_deopt_handler_begin")?,
