@@ -185,8 +185,8 @@ fn retries_for_the_gil_are_one_stall_behind_its_holder(capture: &str) {
     lab.record(&format!("{capture} -- python3.12 gil.py 0"));
     assert_silent(&lab);
     let run = lab.record(&format!("{capture} -- python3.12 gil.py 1"));
-    let found = worst(&lab, &run, "gil", "usleep");
-    assert_cause(&found, &run, "usleep");
+    let found = worst(&lab, &run, "gil", "call_library");
+    assert_cause(&found, &run, "call_library");
     assert_near(number(&found, "longest_ns"), run.truth("cost"), 10.0);
 }
 

@@ -72,7 +72,7 @@ fn python() {
         &["Py_BytesMain", "py::<module>", "py::place_order", "py::wait_for_stock", "nanosleep"],
     );
     lab.record("-- python3.12 orders.py");
-    lab.analyze("folded").ok().says("PYTHONPERFSUPPORT");
+    assert_named(&lab, &["Py_BytesMain", "<module>", "place_order", "wait_for_stock", "nanosleep"]);
 }
 
 #[test]
@@ -107,14 +107,15 @@ fn jvm() {
     lab.run("javac Orders.java").ok();
     let mut target = lab.start(&format!("{OWN_TMP} java -XX:+PreserveFramePointer -Xcomp -XX:TieredStopAtLevel=1 -XX:-Inline Orders wait"));
     let pid = target.ready();
-    lab.record(&format!("-p {pid} -d 0.3 -o early"));
-    lab.analyze("folded early").ok().says("jcmd PID Compiler.perfmap");
-
     lab.run(&format!("nsenter --mount --target {pid} jcmd {pid} Compiler.perfmap")).ok();
     let recorder = lab.start_recording(&format!("record -p {pid}"), "offcpu.trace");
     target.finish().ok();
     recorder.finish().ok();
-    assert_named(&lab, &["Orders.main", "Orders.placeOrder", "Orders.waitForStock", "JVM_Sleep"]);
+    let frames = ["Orders.main", "Orders.placeOrder", "Orders.waitForStock", "JVM_Sleep"];
+    assert_named(&lab, &frames);
+    // The map has named the frames of the switches themselves.
+    let dump = lab.analyze("dump").ok().stdout;
+    assert!(dump.lines().any(|line| line.contains("native-only") && line.contains(frames[2])));
 }
 
 #[test]

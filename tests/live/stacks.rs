@@ -94,14 +94,20 @@ fn each_unwind_method_gives_what_it_promises() {
     assert!(frames("--unwind none")[1].contains("sys_"));
     // Frame pointers continue where a small copy runs out.
     assert_eq!(frames("--stack-size 256")[1..5], ["main", "run_rounds", "timed", "wait_for_timer"]);
-    lab.compile("phases");
-    assert_eq!(frames("--stack-size 64")[1], "[truncated]");
-    lab.analyze("folded").ok().says("record with --stack-size 64K");
 
-    lab.compile_as("phases", "phases", "-fno-asynchronous-unwind-tables");
-    lab.record("--stack-size 64K -- ./phases");
-    let advice = lab.analyze("folded").ok().says("build it with frame pointers").stderr;
-    assert!(!advice.contains("--stack-size"), "{advice}");
+    // Without them, only a wait that lasts has the rest of its stack read.
+    lab.compile("pingpong");
+    lab.record("--stack-size 64 -- ./pingpong -n 2000 -s 1");
+    assert_eq!(lab.folded("--reason pipe --max 1ms").heaviest("ping")[1], "[truncated]");
+    assert_eq!(lab.folded("").heaviest("stall")[1..3], ["main", "stall"]);
+    lab.analyze("folded --max 1ms").ok().says("record with --stack-size 64K");
+
+    if cfg!(target_arch = "x86_64") {
+        lab.compile("hard_stacks");
+        lab.record("--stack-size 64K -- ./hard_stacks computed");
+        let advice = lab.analyze("folded").ok().says("build it with frame pointers").stderr;
+        assert!(!advice.contains("--stack-size"), "{advice}");
+    }
 }
 
 #[test]

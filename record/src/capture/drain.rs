@@ -9,6 +9,7 @@ use std::time::Duration;
 use offtrace_format::Nanos;
 
 use super::collector::Collector;
+use super::deep_waits::DeepWaits;
 use super::ebpf::EventRings;
 use super::perf::{Attached, PerfRings};
 use super::rate_limit::HostShare;
@@ -16,6 +17,7 @@ use super::runtime_waits::RuntimeWaits;
 use super::window::Window;
 use crate::Control;
 use crate::host::{clock, privilege};
+use crate::probe::Prober;
 use crate::raw::Batch;
 
 /// Each round wakes two threads, which on a quiet target is most of the recorder's cost.
@@ -32,6 +34,9 @@ pub struct Inputs {
     /// Absent where the rate of stacks is not limited.
     pub share: Option<HostShare>,
     pub runtime_waits: RuntimeWaits,
+    pub deep_waits: DeepWaits,
+    /// Reads the stacks that those two ask for.
+    pub prober: Prober,
 }
 
 /// The running thread. Dropping it ends the recording.
@@ -122,13 +127,16 @@ impl Worker {
     }
 
     fn read_rings(&mut self, now: Nanos) {
-        let Inputs { perf, ebpf, share, runtime_waits } = &mut self.inputs;
+        let Inputs { perf, ebpf, share, runtime_waits, deep_waits, prober } = &mut self.inputs;
         self.collector.begin_round();
         let earlier = self.collector.batch.records.len();
         let perf_switches = perf.drain(now, &mut self.collector);
         let (switches, is_filling) =
             ebpf.as_mut().map(|rings| rings.drain(&mut self.collector)).unwrap_or_default();
-        runtime_waits.update(&self.collector.batch.records[earlier..], now);
+        let records = &self.collector.batch.records[earlier..];
+        runtime_waits.update(records, now, prober);
+        deep_waits.update(records, now, prober);
+        prober.send_requests();
         if is_filling || !self.collector.batch.mappings.is_empty() {
             self.quick_until = now + QUICK_FOR;
         }

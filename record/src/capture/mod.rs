@@ -4,6 +4,7 @@
 //! writes the switches and wake-ups, and in what chooses the waits that get a stack.
 
 mod collector;
+mod deep_waits;
 mod drain;
 mod ebpf;
 mod perf;

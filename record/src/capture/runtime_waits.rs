@@ -6,7 +6,7 @@
 use offtrace_format::{Nanos, Pid, Tid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::probe::{Prober, Request};
+use crate::probe::{Prober, Reach, Request};
 use crate::raw::{Body, GlobalTid, Raw, SiteKey};
 use crate::runtimes::Runtimes;
 
@@ -45,7 +45,6 @@ struct Site {
 }
 
 pub struct RuntimeWaits {
-    prober: Prober,
     runtimes: Runtimes,
     threads: FxHashMap<Tid, Thread>,
     tids: FxHashMap<GlobalTid, Tid>,
@@ -58,9 +57,9 @@ pub struct RuntimeWaits {
 }
 
 impl RuntimeWaits {
-    pub fn new(prober: Prober, runtimes: Runtimes) -> Self {
+    pub fn new(runtimes: Runtimes) -> Self {
         let (threads, tids, unread, sites, readings_until, samples_until) = Default::default();
-        Self { prober, runtimes, threads, tids, unread, sites, readings_until, samples_until }
+        Self { runtimes, threads, tids, unread, sites, readings_until, samples_until }
     }
 
     /// How soon the rings are to be read again, if that is urgent.
@@ -69,7 +68,7 @@ impl RuntimeWaits {
     }
 
     /// Takes one round's records, which are in order only within each CPU.
-    pub fn update(&mut self, records: &[Raw], now: Nanos) {
+    pub fn update(&mut self, records: &[Raw], now: Nanos, prober: &mut Prober) {
         if self.runtimes.is_empty() {
             (self.threads, self.tids, self.unread, self.sites) = Default::default();
             return;
@@ -109,7 +108,7 @@ impl RuntimeWaits {
             (self.sites, self.tids) = Default::default();
             self.threads.retain(|_, thread| thread.last_switch + BURST > now);
         }
-        self.request_readings(now);
+        self.request_readings(now, prober);
     }
 
     fn unblock(&mut self, tid: Tid, time: Nanos) {
@@ -138,8 +137,8 @@ impl RuntimeWaits {
 
     /// The deeper the readings are in debt, the older a wait has to be, so short ones give way
     /// first. The deeper the samples are, the longer each site goes between two.
-    fn request_readings(&mut self, now: Nanos) {
-        let Self { prober, threads, unread, sites, readings_until, samples_until, .. } = self;
+    fn request_readings(&mut self, now: Nanos, prober: &mut Prober) {
+        let Self { threads, unread, sites, readings_until, samples_until, .. } = self;
         unread.retain(|&tid| {
             let Some(thread) = threads.get_mut(&tid) else { return false };
             let (debt, sample_debt) = (*readings_until - now, *samples_until - now);
@@ -164,9 +163,8 @@ impl RuntimeWaits {
                 return true;
             }
             site.read_at = now;
-            prober.request(thread.pid, tid, Request::Stack(None));
+            prober.request(thread.pid, tid, Request::Stack(Reach::Near));
             false
         });
-        prober.send_requests();
     }
 }

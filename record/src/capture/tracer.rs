@@ -7,6 +7,7 @@ use std::sync::mpsc::Sender;
 
 use offtrace_format::{Cpu, Text, Tid};
 
+use super::deep_waits::DeepWaits;
 use super::drain::{Drain, Inputs};
 use super::ebpf::{EventRings, NotedSockets, Programs};
 use super::perf::{
@@ -103,12 +104,17 @@ impl Tracer {
         if let Some(rate) = options.max_stack_rate.filter(|_| programs.is_none()) {
             perf.limit_rate(rate, LongWaits::new(prober()?));
         }
-        let runtime_waits = RuntimeWaits::new(prober()?, runtimes);
+        let (prober, runtime_waits) = (prober()?, RuntimeWaits::new(runtimes));
+        let deep_waits = DeepWaits::new(options.stack_size.0 as usize);
         let share =
             options.max_stack_rate.map(|rate| HostShare::new(rate, cpus.len(), clock::now()));
-        let drain =
-            Drain::spawn(Inputs { perf, ebpf, share, runtime_waits }, backlog, control, batches)
-                .map_err(no_thread)?;
+        let drain = Drain::spawn(
+            Inputs { perf, ebpf, share, runtime_waits, deep_waits, prober },
+            backlog,
+            control,
+            batches,
+        )
+        .map_err(no_thread)?;
         let coverage = Coverage {
             capture: if programs.is_some() { Capture::Ebpf } else { Capture::Perf },
             cpus,

@@ -7,7 +7,7 @@ use super::output::Output;
 use super::stacks::StackBuilder;
 use super::tasks::Tasks;
 use crate::intern::{Interned, Lack};
-use crate::probe::{Inspector, Request};
+use crate::probe::{Inspector, Reach, Request};
 use crate::raw::{Probed, Stamp};
 use crate::runtime_stack::RuntimeStack;
 
@@ -61,11 +61,11 @@ impl Readings<'_> {
             self.schedule.has_stack(stamp.tid);
         }
         match seen.lack.filter(|_| thread.open_stack.readings < MAX_READINGS) {
-            Some(Lack::Memory(address)) if snapshot.more_memory.is_empty() => {
-                self.inspector.request(stamp.pid, stamp.tid, Request::Stack(Some(address)))
-            }
+            Some(Lack::Memory(address)) if snapshot.more_memory.is_empty() => self
+                .inspector
+                .request(stamp.pid, stamp.tid, Request::Stack(Reach::AlsoFrom(address))),
             Some(Lack::RuntimeFrames) if open.readings == 0 => {
-                self.inspector.request(stamp.pid, stamp.tid, Request::Stack(None))
+                self.inspector.request(stamp.pid, stamp.tid, Request::Stack(Reach::Near))
             }
             _ => {}
         }

@@ -17,7 +17,7 @@ use super::turn::Activity;
 use crate::anomaly::AnomalyKind;
 use crate::calls::Role;
 use crate::intern::{Interned, Lack};
-use crate::probe::{Inspector, Request};
+use crate::probe::{Inspector, Reach, Request};
 use crate::raw::{
     Departure, FileId, GlobalTid, Operand, Predecessor, RawWaker, ShortComm, StackSnapshot, Stamp,
     SwitchSample,
@@ -156,8 +156,8 @@ impl Switches<'_> {
         if !preempted && sample.is_none_or(|sample| sample.stack.is_none() && sampled.is_none()) {
             self.schedule.watch(stamp, Request::Thread);
         } else if let Some(lack) = lack {
-            let address = if let Lack::Memory(address) = lack { Some(address) } else { None };
-            self.schedule.watch(stamp, Request::Stack(address));
+            let reach = if let Lack::Memory(at) = lack { Reach::AlsoFrom(at) } else { Reach::Near };
+            self.schedule.watch(stamp, Request::Stack(reach));
         }
         self.output.emit_at(stamp, EventKind::SwitchOut(SwitchOut { preempted, sample }), site);
         if let Some(Object::Descriptor(number)) = sample.and_then(|sample| sample.object)

@@ -18,3 +18,4 @@ mod thread_state;
 pub use inspector::{Inspector, ProcInspector};
 pub use prober::{Prober, Request};
 pub use sockets::SocketProber;
+pub use thread_state::Reach;

@@ -14,7 +14,7 @@ use super::freezer::Freezer;
 use super::holders::HolderReader;
 use super::quotas::QuotaReader;
 use super::system_call;
-use super::thread_state::ThreadReader;
+use super::thread_state::{Reach, ThreadReader};
 use crate::anomaly::{Anomalies, AnomalyKind};
 use crate::backlog::Backlog;
 use crate::host::cgroup::Cgroup;
@@ -37,8 +37,8 @@ const MAX_THREADS_TRIED: usize = 4;
 pub enum Request {
     /// The thread's state and stack, and the holder of the lock that it is blocked on.
     Thread,
-    /// The state and stack alone, with the stack from this address up as well.
-    Stack(Option<u64>),
+    /// The state and stack alone.
+    Stack(Reach),
     /// The interpreted functions of a thread that runs.
     Running,
     /// The holder alone.
@@ -235,8 +235,12 @@ impl Worker {
         let body = match request {
             Request::Thread | Request::Holder => {
                 let call = if request == Request::Thread {
-                    let read =
-                        self.threads.read((pid, tid), None, &mut self.reader, &mut anomalies);
+                    let read = self.threads.read(
+                        (pid, tid),
+                        Reach::Near,
+                        &mut self.reader,
+                        &mut anomalies,
+                    );
                     read.and_then(|(state, call)| {
                         push(state);
                         call
@@ -248,9 +252,8 @@ impl Worker {
                 let read = |call| self.holders.read((pid, tid), (since, &call), &mut self.reader);
                 call.map(read).and_then(|read| read.map_err(timed_out).ok())
             }
-            Request::Stack(elsewhere) => {
-                let read =
-                    self.threads.read((pid, tid), elsewhere, &mut self.reader, &mut anomalies);
+            Request::Stack(reach) => {
+                let read = self.threads.read((pid, tid), reach, &mut self.reader, &mut anomalies);
                 read.map(|(state, _)| state)
             }
             Request::Running => {

@@ -15,11 +15,21 @@ use crate::host::{clock, proc};
 use crate::raw::{Body, InnerTid, Probed, Region, StackSnapshot};
 use crate::runtimes::{Language, Runtimes};
 
-const MAX_STACK_BYTES: u64 = 256 << 10;
+const NEAR_BYTES: u64 = 256 << 10;
+const FAR_BYTES: u64 = 1 << 20;
 /// A frame's slots are read in no order, so a stack is read from so far below the one that lacked.
 const SLOTS_BYTES: u64 = 512;
 /// A process's mappings are read once for all its threads, and trusted this long.
 const RANGES_LIFE: Nanos = Nanos::from_millis(1000);
+
+/// How much of a user stack is read. A coroutine's has no end in sight, so more costs more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Near,
+    Far,
+    /// Near, and from this address in another part of the stack.
+    AlsoFrom(u64),
+}
 
 pub struct ThreadReader {
     reads_user_stacks: bool,
@@ -36,11 +46,11 @@ impl ThreadReader {
     }
 
     /// Returns as much as can be had without hanging: the state, then the kernel stack, then the
-    /// rest. `elsewhere` is an address in another part of the stack, which is read too.
+    /// rest.
     pub fn read(
         &mut self,
         (pid, tid): (Pid, Tid),
-        elsewhere: Option<u64>,
+        reach: Reach,
         reader: &mut TimedReader,
         anomalies: &mut Anomalies,
     ) -> Option<(Body, Option<SystemCall>)> {
@@ -64,7 +74,7 @@ impl ThreadReader {
         let inner = status.inner_tid.unwrap_or(InnerTid(tid.0));
         let (ranges, runtime) = (self.ranges.remove(&pid), self.take_runtime_reader(pid));
         let mut user =
-            UserReader { tid, inner, elsewhere, ranges: ranges.unwrap_or_default(), runtime };
+            UserReader { tid, inner, reach, ranges: ranges.unwrap_or_default(), runtime };
         let (mut probed, reads_user_stacks) = (unread(), self.reads_user_stacks);
         let (probed, call, read) = if user.runtime.is_some() {
             // Runtimes are read often, and each hand-over costs two switches.
@@ -150,7 +160,7 @@ fn read_kernel_side(tid: Tid, probed: &mut Probed) -> Option<SystemCall> {
 struct UserReader {
     tid: Tid,
     inner: InnerTid,
-    elsewhere: Option<u64>,
+    reach: Reach,
     ranges: Vec<Range<u64>>,
     runtime: Option<RuntimeReader>,
 }
@@ -159,10 +169,14 @@ impl UserReader {
     /// Fills in a snapshot that has its registers. The error is that of the runtime's frames.
     fn read(&mut self, stack: &mut StackSnapshot) -> Result<(), Unreadable> {
         let sp = stack.registers.ok_or(Unreadable::NotNow)?.sp;
-        stack.memory = stack_memory(self.tid, sp, 0, &mut self.ranges).bytes;
-        let beyond = self.elsewhere.filter(|at| at.wrapping_sub(sp) >= stack.memory.len() as u64);
-        let more = beyond.map(|at| stack_memory(self.tid, at, SLOTS_BYTES, &mut self.ranges));
-        stack.more_memory.extend(more);
+        let bytes = if self.reach == Reach::Far { FAR_BYTES } else { NEAR_BYTES };
+        stack.memory = stack_memory(self.tid, sp, (0, bytes), &mut self.ranges).bytes;
+        if let Reach::AlsoFrom(at) = self.reach
+            && at.wrapping_sub(sp) >= stack.memory.len() as u64
+        {
+            let more = stack_memory(self.tid, at, (SLOTS_BYTES, NEAR_BYTES), &mut self.ranges);
+            stack.more_memory.push(more);
+        }
         if let Some(runtime) = &mut self.runtime {
             stack.runtime = Some(runtime.read(self.tid, self.inner)?.into());
         }
@@ -179,7 +193,12 @@ fn kernel_names(tid: Tid) -> Vec<Text> {
 
 /// Reads from up to `below` bytes under `address` until its mapping ends. The next one may be a
 /// file's or a device's, where a read waits or has effects. It takes the target's mmap lock.
-fn stack_memory(tid: Tid, address: u64, below: u64, ranges: &mut Vec<Range<u64>>) -> Region {
+fn stack_memory(
+    tid: Tid,
+    address: u64,
+    (below, max_bytes): (u64, u64),
+    ranges: &mut Vec<Range<u64>>,
+) -> Region {
     let find = |ranges: &[Range<u64>]| {
         let range = ranges.get(ranges.partition_point(|range| range.end <= address))?;
         range.contains(&address).then(|| range.start.max(address.saturating_sub(below))..range.end)
@@ -190,7 +209,7 @@ fn stack_memory(tid: Tid, address: u64, below: u64, ranges: &mut Vec<Range<u64>>
             find(ranges)
         })
         .unwrap_or_default();
-    let mut bytes = vec![0_u8; (end - start).min(MAX_STACK_BYTES) as usize];
+    let mut bytes = vec![0_u8; (end - start).min(max_bytes) as usize];
     let length = proc::read_memory(tid, start, &mut bytes);
     bytes.truncate(length);
     Region { start, bytes }
@@ -212,7 +231,8 @@ mod tests {
             mprotect(start.byte_add(2 * page), 2 * page, MprotectFlags::READ).unwrap();
             start as u64
         };
-        let memory = stack_memory(proc::own_tid(), start + 24, 0, &mut Vec::new()).bytes;
+        let memory =
+            stack_memory(proc::own_tid(), start + 24, (0, NEAR_BYTES), &mut Vec::new()).bytes;
         assert_eq!(memory.len(), 2 * page - 24);
     }
 }
