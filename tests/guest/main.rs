@@ -83,7 +83,17 @@ fn a_flood_of_switches_is_counted_and_keeps_its_stacks_and_wakeups() {
     assert_near(number(&lab.json("info --strict"), "switches"), run.truth("switches"), 1.0);
     let wakers = lab.json("top --by waker --comm ^pong$ --state S --focus ^echo$");
     assert_near(number(row(&wakers, "waker", "ping"), "count"), run.truth("pong_sleeps"), 2.0);
-    assert_near(lab.folded("--no-estimate").time("main;stall"), run.truth("stall"), 10.0);
+    assert_near(lab.folded("").time("main;stall"), run.truth("stall"), 10.0);
+    // An emulated recorder can still be starting during the first of the two stalls.
+    assert!(lab.folded("--no-estimate").time("main;stall") >= 99 * MS);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_signal_handler_has_the_callers_that_it_interrupted() {
+    let folded = results("signal").0.folded("");
+    assert!(folded.time("first;same_stack;handler;rest") >= 290 * MS, "{folded:#?}");
+    assert_eq!(folded.heaviest("rest")[1], "first");
 }
 
 #[test]

@@ -40,6 +40,12 @@ FRAME void large(void) {
 
 FRAME void handler(int unused) { rest(); NO_TAIL_CALL; }
 
+FRAME void same_stack(void) {
+    signal(SIGUSR1, handler);
+    raise(SIGUSR1);
+    NO_TAIL_CALL;
+}
+
 FRAME void other_stack(void) {
     CHECK(sigaltstack(&(stack_t){.ss_sp = malloc(100000), .ss_size = 100000}, 0) == 0);
     CHECK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_ONSTACK}, 0) == 0);
@@ -58,13 +64,12 @@ FRAME void copied(void) {
     NO_TAIL_CALL;
 }
 
-FRAME void plain(void) { rest(); NO_TAIL_CALL; }
-
 static const struct { const char *name; void (*call)(void); } shapes[] = {
 #ifdef __x86_64__
     {"in_memory", in_memory}, {"in_register", in_register}, {"computed", computed},
 #endif
-    {"untouched", untouched}, {"large", large}, {"other_stack", other_stack}, {"copied", copied}, {"plain", plain},
+    {"untouched", untouched}, {"large", large}, {"other_stack", other_stack}, {"copied", copied},
+    {"same_stack", same_stack},
 };
 
 FRAME void *first(void *shape) {
