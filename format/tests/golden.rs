@@ -117,6 +117,9 @@ fn causes_are_kinds_and_numbers_that_the_first_release_passes_over() {
             Throttled { since: time, cgroup: text, quota: time, period: time }.into(),
         ),
         EventKind::Rival(Rival { since: time, tid }.into()),
+        EventKind::Mark(Mark { span: 1, is_end: true }),
+        EventKind::MarksLost(MarksLost { until: time, count: 3 }),
+        EventKind::Trigger(Trigger { kind: TriggerKind::SPAN, since: time, limit: time }.into()),
     ];
     let events = kinds.map(|kind| Event { time: Nanos(400), cpu: Cpu(1), tid: Tid(2), kind });
     let mut writer = Writer::new(Vec::new(), &common::header(3, 100)).unwrap();
@@ -125,9 +128,10 @@ fn causes_are_kinds_and_numbers_that_the_first_release_passes_over() {
 
     let plain = hex(&zstd::decode_all(&writer.sink()[50..]).unwrap());
     let columns = [
-        "0180 07000000 05 2b 2c 2d 2e 2f 30",
+        "0180 0a000000 05 2b 2c 2d 2e 2f 30 31 32 33",
         "0e80 02000000 0201",
-        "1180 20000000 020600 0408017409 0c07017401740174010106 0174 0107 050501740505 020506",
+        "1180 2a000000 020600 0408017409 0c07017401740174010106 0174 0107 050501740505 020506",
+        "020506 020101 020503 03020505",
     ];
     for column in columns {
         assert!(plain.contains(&column.replace(' ', "")), "{column} in {plain}");

@@ -142,6 +142,9 @@ impl Columns<'_> {
             kind::READY => EventKind::Ready(payload::decode(bytes)?),
             kind::THROTTLED => EventKind::Throttled(payload::decode(bytes)?),
             kind::RIVAL => EventKind::Rival(payload::decode(bytes)?),
+            kind::MARK => EventKind::Mark(payload::decode(bytes)?),
+            kind::MARKS_LOST => EventKind::MarksLost(payload::decode(bytes)?),
+            kind::TRIGGER => EventKind::Trigger(payload::decode(bytes)?),
             _ => return Ok(None),
         }))
     }

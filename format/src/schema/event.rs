@@ -7,6 +7,7 @@ use bincode::error::EncodeError;
 use bincode::{Decode, Encode};
 
 use super::causes::{Holder, LockName, Rival, Socket, Throttled};
+use super::markers::{Mark, MarksLost, Trigger};
 use super::{Cpu, Nanos, Pid, StackId, Text, Tid};
 
 /// One thing that happened. A segment's events are in time order.
@@ -71,6 +72,12 @@ pub enum EventKind {
     Throttled(Box<Throttled>),
     /// A thread that is not recorded has kept the runnable thread off the event's CPU until now.
     Rival(Box<Rival>),
+    /// The thread passed the probe at one end of a span.
+    Mark(Mark),
+    /// Marks were dropped. The event names thread 0.
+    MarksLost(MarksLost),
+    /// A stall of the thread made the flight recorder write a dump.
+    Trigger(Box<Trigger>),
 }
 
 /// A scheduler state, as the letter that `ps` shows.

@@ -7,6 +7,7 @@ mod dictionary;
 mod event;
 mod header;
 mod ids;
+mod markers;
 mod text;
 mod time;
 
@@ -15,5 +16,6 @@ pub use dictionary::{CodeRange, Dictionary, Frame, Module, ModuleKind, Stack, Sy
 pub use event::*;
 pub use header::{Anomaly, Header, RecordingId};
 pub use ids::{Cpu, FrameId, IdList, ModuleId, ParseIdError, Pid, SiteId, StackId, SymbolId, Tid};
+pub use markers::{Mark, MarksLost, Trigger, TriggerKind};
 pub use text::{Text, printable};
 pub use time::{Nanos, ParseTimeError};

@@ -95,6 +95,9 @@ pub mod kind {
     pub const READY: u8 = 46;
     pub const THROTTLED: u8 = 47;
     pub const RIVAL: u8 = 48;
+    pub const MARK: u8 = 49;
+    pub const MARKS_LOST: u8 = 50;
+    pub const TRIGGER: u8 = 51;
 }
 
 /// The first number of an entry in the `Object` column.

@@ -102,6 +102,9 @@ impl Columns {
             EventKind::Ready(details) => self.details(kind::READY, details)?,
             EventKind::Throttled(details) => self.details(kind::THROTTLED, details)?,
             EventKind::Rival(details) => self.details(kind::RIVAL, details)?,
+            EventKind::Mark(details) => self.details(kind::MARK, details)?,
+            EventKind::MarksLost(details) => self.details(kind::MARKS_LOST, details)?,
+            EventKind::Trigger(details) => self.details(kind::TRIGGER, details)?,
         })
     }
 

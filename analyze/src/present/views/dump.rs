@@ -127,6 +127,15 @@ impl Dump<'_> {
             EventKind::Rival(of) => {
                 format!("rival since={} tid={}", self.seconds(of.since), of.tid)
             }
+            EventKind::Mark(mark) => {
+                format!("mark span={} {}", mark.span, if mark.is_end { "end" } else { "start" })
+            }
+            EventKind::MarksLost(of) => {
+                format!("marks-lost until={} count={}", self.seconds(of.until), of.count)
+            }
+            EventKind::Trigger(of) => {
+                format!("trigger {}={} since={}", of.kind.name(), of.limit, self.seconds(of.since))
+            }
             _ => "unknown".into(),
         }
     }
