@@ -4,6 +4,7 @@ mod binaries;
 mod checks;
 pub mod generate;
 mod lab;
+pub mod manual;
 mod process;
 mod quota;
 pub mod segments;

@@ -63,6 +63,22 @@ pub fn fork(time: Nanos, tid: u32, comm: &str) -> Event {
     event(time, tid, EventKind::Fork(fork.into()))
 }
 
+/// Returns when the thread runs again, which is `latency` after its wake-up.
+pub fn sleep(
+    events: &mut Vec<Event>,
+    (tid, stack): (u32, u32),
+    (from, until, latency): (Nanos, Nanos, Nanos),
+    waker: Waker,
+) -> Nanos {
+    let sample = Some(sample(State::SLEEPING, stack, 1));
+    events.extend([
+        event(from, tid, EventKind::SwitchOut(SwitchOut { preempted: false, sample })),
+        event(until, tid, EventKind::Wakeup(Wakeup { waker, stack: None })),
+        event(until + latency, tid, EventKind::SwitchIn),
+    ]);
+    until + latency
+}
+
 pub fn sample(state: State, stack: u32, period: u32) -> Sample {
     let (origin, stack) = (Origin::TRACEPOINT, Some(StackId(stack)));
     Sample { origin, period, state, raw_state: 0, priority: 120, next: None, stack, object: None }
@@ -171,8 +187,17 @@ pub fn to_trace(events: &[Event], end: Nanos) -> Vec<u8> {
 
 /// The same, with a new segment after so many events.
 pub fn to_segments(events: &[Event], end: Nanos, segment_events: usize) -> Vec<u8> {
+    to_recording(header("simulated"), events, end, segment_events)
+}
+
+pub fn to_recording(
+    header: Header,
+    events: &[Event],
+    end: Nanos,
+    segment_events: usize,
+) -> Vec<u8> {
     let define = |writer: &mut Writer<Vec<u8>>| define_stacks(writer, STACK_COUNT, 3);
-    let mut writer = SegmentWriter::new(Vec::new(), header("simulated"), define);
+    let mut writer = SegmentWriter::new(Vec::new(), header, define);
     for (position, event) in events.iter().enumerate() {
         if position > 0 && position % segment_events == 0 {
             writer.cut(Nanos(events[position - 1].time.0.midpoint(event.time.0)));

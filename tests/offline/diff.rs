@@ -1,21 +1,29 @@
 //! `diff` finds what got slower, and can gate CI.
 
 use offtrace_format::{EventKind, Nanos, State, SwitchOut};
-use offtrace_tests::synthetic::{START, event, fork, sample, to_trace};
+use offtrace_tests::synthetic::{START, event, fork, header, sample, to_recording};
 use offtrace_tests::{Lab, MS, row};
 
 /// One thread sleeps so many milliseconds in `wait_0`, `wait_1` and so on, in a recording of
 /// `total` milliseconds.
 fn write(lab: &Lab, name: &str, waits: &[u64], total: u64) {
+    write_waits(lab, name, (0..).zip(waits.iter().map(|millis| millis * 1000)), total);
+}
+
+/// The same with any stacks, in microseconds. Each name is a recording of its own.
+fn write_waits(lab: &Lab, name: &str, waits: impl Iterator<Item = (u32, u64)>, total: u64) {
     let mut now = START;
     let mut events = vec![fork(now, 10, "server"), event(now, 10, EventKind::SwitchIn)];
-    for (stack, &millis) in (0..).zip(waits).filter(|(_, millis)| **millis > 0) {
+    for (stack, micros) in waits.filter(|&(_, micros)| micros > 0) {
         let out = SwitchOut { preempted: false, sample: Some(sample(State::SLEEPING, stack, 1)) };
         events.push(event(now, 10, EventKind::SwitchOut(out)));
-        now += Nanos::from_millis(millis);
+        now += Nanos(micros * 1000);
         events.push(event(now, 10, EventKind::SwitchIn));
     }
-    lab.write(name, to_trace(&events, START + Nanos::from_millis(total)));
+    lab.write(
+        name,
+        to_recording(header(name), &events, START + Nanos::from_millis(total), usize::MAX),
+    );
 }
 
 fn lab() -> Lab {
@@ -63,7 +71,10 @@ fn the_threshold_goes_by_the_total_under_the_filters() {
         ("--fail-above 0 --focus wait_0", 0),
         ("--fail-above 60% --focus wait_1", 4),
         ("--fail-above 1000% --focus wait_3", 4),
-        ("--fail-above 10% --focus nothing", 1),
+        ("--fail-above 10% --focus nothing", 0),
+        ("--fail-above 0 --focus nothing --metric p99", 0),
+        ("--metric mean --weight count", 2),
+        ("--metric span", 1),
         ("--fail-above 0.1", 2),
     ] {
         lab.analyze(&format!("diff before after {options}")).exits(status);
@@ -86,4 +97,54 @@ fn stacks_match_across_builds_and_kernels() {
     lab.take_fixture("linux-6.12-arm64.trace", "arm");
     let pipe = &lab.json("diff x86 arm -U --reason pipe")[0];
     assert!(pipe["before_ns"].as_u64() > Some(0) && pipe["after_ns"].as_u64() > Some(0), "{pipe}");
+}
+
+/// For 2 s, so many waits in `wait_0`, and beside them 20 of 100 ms in `wait_1`.
+fn closed_loop(lab: &Lab, name: &str, count: u64) {
+    let own = std::iter::repeat_n((0, 2_000_000 / count), count as usize);
+    write_waits(lab, name, own.chain([(1, 100_000); 20]), 4100);
+}
+
+#[test]
+fn a_closed_loop_that_slows_down_fails_by_its_single_waits() {
+    let lab = Lab::default();
+    closed_loop(&lab, "fast", 250);
+    closed_loop(&lab, "slow", 50);
+    lab.analyze("diff fast slow --fail-above 10%")
+        .ok()
+        .says("from 8.00ms to 40.0ms")
+        .says("--metric mean");
+    assert_eq!(lab.analyze("diff fast fast --fail-above 0").ok().stderr, "");
+    for metric in ["mean", "p99"] {
+        let gate = format!("--metric {metric} --fail-above 10%");
+        lab.analyze(&format!("diff fast slow {gate}")).exits(4).says("wait_0").says("+400.0%");
+        lab.analyze(&format!("diff slow fast {gate}")).ok();
+    }
+    let first = &lab.json("diff fast slow --metric mean")[0];
+    let found =
+        ["before_count", "after_count", "before_mean_ns", "after_mean_ns"].map(|key| &first[key]);
+    assert_eq!(found, [250, 50, 8 * MS, 40 * MS]);
+}
+
+#[test]
+fn folders_of_runs_tell_a_change_from_noise() {
+    let lab = Lab::default();
+    for (folder, runs) in [
+        ("steady", &[100, 102, 98][..]),
+        ("more", &[101, 99, 100, 103, 97]),
+        ("slower", &[120, 118, 123]),
+        ("noisy", &[80, 125, 190]),
+    ] {
+        std::fs::create_dir(lab.path(folder)).unwrap();
+        for (run, &millis) in runs.iter().enumerate() {
+            write(&lab, &format!("{folder}/{run}"), &[millis], 1000);
+        }
+    }
+    for metric in ["total", "mean", "p99"] {
+        let gate =
+            |after| lab.analyze(&format!("diff steady {after} --metric {metric} --fail-above 10%"));
+        assert!(gate("slower").exits(4).says("+20.0%").stdout.contains("more than noise"));
+        gate("noisy").ok().says("within their noise");
+        assert_eq!(gate("more").ok().stderr, "");
+    }
 }

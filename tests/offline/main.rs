@@ -8,16 +8,19 @@ mod diff;
 mod estimates;
 mod exports;
 mod filters;
+mod fleets;
 mod help;
 mod hostile_text;
 mod interface;
 mod limits;
 mod many;
 mod paths;
+mod predictions;
 mod properties;
 mod readers;
 mod released;
 mod report;
+mod spans;
 mod structure;
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {

@@ -1,8 +1,8 @@
 //! `path`, held against generated graphs of jobs whose longest chain is known.
 
 use offtrace_analyze::{CriticalPath, Format, Query, View};
-use offtrace_format::{Event, EventKind, Fork, Nanos, Pid, State, SwitchOut, Tid, Waker, Wakeup};
-use offtrace_tests::synthetic::{START, event, fork, sample, to_segments};
+use offtrace_format::{Event, EventKind, Fork, Nanos, Pid, Tid, Waker};
+use offtrace_tests::synthetic::{START, event, fork, sleep, to_segments};
 use offtrace_tests::{Lab, number};
 
 use crate::readers::json;
@@ -67,13 +67,12 @@ impl Graph {
 
     /// Returns when the thread runs again.
     fn wait(&mut self, tid: u32, from: Nanos, until: Nanos, waker: Waker) -> Nanos {
-        let sample = Some(sample(State::SLEEPING, u32::from(waker == Waker::Timer), 1));
-        self.events.extend([
-            event(from, tid, EventKind::SwitchOut(SwitchOut { preempted: false, sample })),
-            event(until, tid, EventKind::Wakeup(Wakeup { waker, stack: None })),
-            event(until + LATENCY, tid, EventKind::SwitchIn),
-        ]);
-        until + LATENCY
+        sleep(
+            &mut self.events,
+            (tid, u32::from(waker == Waker::Timer)),
+            (from, until, LATENCY),
+            waker,
+        )
     }
 
     /// Each job exits once it has done its last. Returns the end of all.

@@ -3,12 +3,15 @@
 mod checks;
 mod compare;
 mod dump;
+mod fleet;
 mod open;
 mod path;
 mod report;
 pub mod results;
 mod run;
+mod spans;
 mod stacks;
 mod summary;
 mod tables;
 pub mod view;
+mod what_if;

@@ -41,9 +41,23 @@ pub struct Opened {
 
 impl Opened {
     pub fn new(query: &Query, shows: Shows) -> Result<Self, Error> {
+        Self::with(|| Source::open(&query.inputs), query, shows)
+    }
+
+    /// For another source than the query's inputs.
+    pub fn of(source: Source, query: &Query, shows: Shows) -> Result<Self, Error> {
+        Self::with(|| Ok(source), query, shows)
+    }
+
+    /// What is wrong with the query is found before any input is read.
+    fn with(
+        open: impl FnOnce() -> Result<Source, Error>,
+        query: &Query,
+        shows: Shows,
+    ) -> Result<Self, Error> {
         let symbolizer = Symbolizer::new(query)?;
         let lengths = selection::check(&query.filter, &Reasons::new(&query.stacks.reason_rules))?;
-        let source = Source::open(&query.inputs)?;
+        let source = open()?;
         let scope = Scope {
             window: window(&query.filter, &source)?,
             lengths,

@@ -13,6 +13,7 @@ use crate::base::error::Error;
 use crate::base::interval::Interval;
 use crate::compute::analysis::Analysis;
 use crate::compute::causes::context::Context;
+use crate::compute::findings::diagnosis::Diagnosis;
 use crate::compute::flame::of_lines;
 use crate::compute::lines::lines;
 use crate::compute::path::step::story;
@@ -21,6 +22,7 @@ use crate::compute::path::walk::{MAX_STEPS, Path, path};
 use crate::compute::pools::Pools;
 use crate::compute::profile::Profile;
 use crate::compute::quality::Quality;
+use crate::compute::trigger;
 use crate::compute::why::step::Vocabulary;
 use crate::present::{views, warnings};
 use crate::query::choices::{Format, Weight};
@@ -83,9 +85,14 @@ fn with_path<T>(
         require_wakeups(analysis)?;
         let vocabulary = Vocabulary::new(analysis);
         let context = &Context::new(analysis, &vocabulary);
-        let (subject, warning) = match asked.at.is_some() || asked.at_clock.is_some() {
-            true => wait_at(analysis, context, source, asked)?,
-            false => (default_subject(analysis, context)?, None),
+        let (subject, warning) = match (asked.span, asked.at.is_some() || asked.at_clock.is_some())
+        {
+            (Some(id), _) => {
+                let cure = "the trace has no such span; `analyze spans` lists the slowest";
+                (subject::span(analysis, id).ok_or_else(|| Error::NoMatch(cure.into()))?, None)
+            }
+            (None, true) => wait_at(analysis, context, source, asked)?,
+            (None, false) => (default_subject(analysis, context)?, None),
         };
         let path = path(analysis, context, subject)?;
         let profile = path.profile(analysis);
@@ -118,19 +125,20 @@ fn wait_at(
 }
 
 fn default_subject(analysis: &Analysis, context: &Context) -> Result<Subject, Error> {
-    let (catalog, filter) = (analysis.catalog, analysis.filter);
-    let alive = || analysis.threads().filter(|(_, thread)| !thread.observed.is_empty());
-    let longest_lived =
-        alive().max_by_key(|&(at, it)| (it.observed.length(), std::cmp::Reverse(at)));
-    let (longest_lived, _) =
-        longest_lived.ok_or(Error::NotRecorded("the trace has no thread to follow"))?;
-    let is_one = filter.selects_threads() && alive().count() == 1 || filter.tids.len() == 1;
-    if let Some(command) = subject::command(analysis).filter(|it| !is_one && !it.time.is_empty()) {
+    let (catalog, filter, pools) =
+        (analysis.catalog, analysis.filter, &Pools::new(analysis.catalog));
+    let longest_lived = subject::longest_lived(analysis)
+        .ok_or(Error::NotRecorded("the trace has no thread to follow"))?;
+    if let Some(only) = subject::only_thread(analysis) {
+        return Ok(only);
+    } else if let Some(fired) =
+        trigger::fired(analysis, context, pools)?.filter(|_| !filter.has_window())
+    {
+        return Ok(fired.subject);
+    } else if let Some(command) = subject::command(analysis).filter(|it| !it.time.is_empty()) {
         return Ok(command);
-    } else if is_one {
-        return Ok(subject::thread(catalog, longest_lived));
     }
-    let (findings, extremes) = diagnose(analysis, context, &Pools::new(catalog))?;
+    let Diagnosis { findings, extremes, .. } = diagnose(analysis, context, pools)?;
     let longest = extremes
         .stall
         .or(extremes.wait)
@@ -139,6 +147,6 @@ fn default_subject(analysis: &Analysis, context: &Context) -> Result<Subject, Er
         Some((thread, time)) if !filter.has_window() => {
             Subject { scope: Scope::WorstStall, thread, time }
         }
-        worst => subject::thread(catalog, worst.map_or(longest_lived, |(thread, _)| thread)),
+        worst => worst.map_or(longest_lived, |(thread, _)| subject::thread(catalog, thread)),
     })
 }

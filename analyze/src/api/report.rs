@@ -9,7 +9,7 @@ use super::results::Outcome;
 use super::tables::matching_profile;
 use crate::base::error::Error;
 use crate::compute::causes::context::Context;
-use crate::compute::findings::rank::findings;
+use crate::compute::findings::diagnosis::Diagnosis;
 use crate::compute::findings::scan::Scanner;
 use crate::compute::histogram::HistogramReducer;
 use crate::compute::lines::lines;
@@ -54,11 +54,8 @@ pub fn write(query: &Query, weight: Weight, out: &mut dyn Write) -> Result<Outco
                 ),
                 &(&HistogramReducer(&analysis.selection), &timeline),
             ))?;
-        let summary = &outline.complete(
-            findings(analysis, &scanner, seen),
-            jobs(analysis, context)?,
-            extremes,
-        );
+        let diagnosis = Diagnosis::new(analysis, &scanner, (seen, extremes))?;
+        let summary = &outline.complete(diagnosis, jobs(analysis, context)?);
         // The page may go to others, who have no use for this machine's paths.
         let summary =
             SummaryView { analysis, vocabulary: &vocabulary, pools, summary, inputs: "TRACE" };

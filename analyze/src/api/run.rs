@@ -5,7 +5,7 @@ use std::io::Write;
 use super::open::{Shows, with_analysis};
 use super::results::{Outcome, ThreadSummary};
 use super::view::{Kind, View};
-use super::{compare, dump, path, report, stacks, summary, tables};
+use super::{compare, dump, path, report, spans, stacks, summary, tables, what_if};
 use crate::base::error::Error;
 use crate::model::catalog::Parts;
 use crate::query::options::Query;
@@ -27,6 +27,8 @@ impl Query {
             }
             Kind::Summary(format) => (format, summary::summary(self)?),
             Kind::Path(ref path, format) => (format, path::page(self, path, format)?),
+            Kind::Spans(ref name, format) => (format, spans::page(self, name.as_ref(), format)?),
+            Kind::WhatIf(ref asked, format) => (format, what_if::page(self, asked)?),
             Kind::Top { by, weight, limit, format } => {
                 (format, tables::top(self, by, weight, limit)?)
             }

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::checks::{require_match, require_wakeups};
+use super::fleet;
 use super::open::{Shows, outcome, with_analysis};
 use super::results::Outcome;
 use super::tables::matching_profile;
@@ -54,6 +55,7 @@ pub fn flamegraph(
 
 pub fn export(query: &Query, export: &Export, out: &mut dyn Write) -> Result<Outcome, Error> {
     let shows = match export {
+        Export::ParquetTables(folder) => return fleet::write(query, folder, out),
         Export::Perfetto => Shows::EVERYTHING,
         Export::Parquet => Shows::WAKERS,
         Export::Perfview(_) | Export::Pprof(_) => Shows::default(),
@@ -69,7 +71,7 @@ pub fn export(query: &Query, export: &Export, out: &mut dyn Write) -> Result<Out
             outcome.warnings.extend(warnings::of_weight(analysis.model, weight));
             pprof::write(analysis, &lines, weight, &outcome.warnings, out).map(|()| outcome)
         }
-        Export::Perfetto | Export::Parquet => {
+        _ => {
             let quality = Quality::of(analysis, &matching_profile(analysis, Grouping::Recording)?);
             let write = if *export == Export::Perfetto { perfetto::write } else { parquet::write };
             write(analysis, out).map(|()| outcome(analysis, &quality, None))

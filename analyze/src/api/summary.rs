@@ -6,10 +6,9 @@ use super::tables::Paged;
 use crate::base::error::Error;
 use crate::compute::analysis::Analysis;
 use crate::compute::causes::context::Context;
-use crate::compute::findings::finding::Finding;
-use crate::compute::findings::rank::findings;
+use crate::compute::findings::diagnosis::Diagnosis;
 use crate::compute::findings::scan::Scanner;
-use crate::compute::longest::{Extremes, ExtremesReducer};
+use crate::compute::longest::ExtremesReducer;
 use crate::compute::path::jobs::jobs;
 use crate::compute::pools::Pools;
 use crate::compute::profile::{Grouping, profile};
@@ -30,20 +29,19 @@ pub fn summary(query: &Query) -> Paged {
         // With many threads it is as large as the segments that are loaded next.
         drop(profile);
         let context = &Context::new(analysis, vocabulary);
-        let (findings, extremes) = diagnose(analysis, context, pools)?;
-        let summary = &outline.complete(findings, jobs(analysis, context)?, extremes);
+        let summary =
+            &outline.complete(diagnose(analysis, context, pools)?, jobs(analysis, context)?);
         let (outcome, inputs) = (outcome(analysis, &quality, None), &inputs_text(&query.inputs));
         let view = SummaryView { analysis, vocabulary, pools, summary, inputs };
         Ok((view.page(&outcome.warnings), outcome))
     })
 }
 
-pub fn diagnose(
-    analysis: &Analysis,
-    context: &Context,
-    pools: &Pools,
-) -> Result<(Vec<Finding>, Extremes), Error> {
+pub fn diagnose(analysis: &Analysis, context: &Context, pools: &Pools) -> Result<Diagnosis, Error> {
     let scanner = Scanner::new(analysis, context, pools)?;
-    let (observations, extremes) = analysis.reduce(&(&scanner, &ExtremesReducer::new(analysis)))?;
-    Ok((findings(analysis, &scanner, observations), extremes))
+    Diagnosis::new(
+        analysis,
+        &scanner,
+        analysis.reduce(&(&scanner, &ExtremesReducer::new(analysis)))?,
+    )
 }

@@ -3,6 +3,8 @@
 use crate::query::choices::{By, Export, Format, Weight};
 use crate::query::diff::Diff;
 use crate::query::path::CriticalPath;
+use crate::query::pattern::Pattern;
+use crate::query::what_if::WhatIf;
 
 /// One way to look at a trace. Each is a subcommand of `analyze`.
 #[derive(Clone, Debug)]
@@ -13,6 +15,8 @@ pub(super) enum Kind {
     Summary(Format),
     Path(CriticalPath, Format),
     PathStacks { path: CriticalPath, weight: Weight, is_drawn: bool },
+    Spans(Option<Pattern>, Format),
+    WhatIf(WhatIf, Format),
     Folded { weight: Weight, wakers: bool },
     Flamegraph { weight: Weight, wakers: bool },
     Top { by: By, weight: Weight, limit: usize, format: Format },
@@ -52,6 +56,16 @@ impl View {
     /// The same as an SVG flame graph.
     pub fn path_flamegraph(path: CriticalPath, weight: Weight) -> Self {
         Self(Kind::PathStacks { path, weight, is_drawn: true })
+    }
+
+    /// The percentiles of each group of spans whose name matches, and what its slowest do.
+    pub fn spans(name: Option<Pattern>, format: Format) -> Self {
+        Self(Kind::Spans(name, format))
+    }
+
+    /// What removing or shortening some waits would gain.
+    pub fn what_if(asked: WhatIf, format: Format) -> Self {
+        Self(Kind::WhatIf(asked, format))
     }
 
     /// One line for each stack, in microseconds; with `wakers`, followed by the waker's stack.

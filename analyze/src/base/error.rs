@@ -36,6 +36,9 @@ pub enum Error {
     /// The trace lacks what the view needs.
     #[error("{0}")]
     NotRecorded(&'static str),
+    /// A prediction from this trace would mean nothing.
+    #[error("no prediction can be made from this trace: {0}")]
+    Unpredictable(String),
     /// The query contradicts itself.
     #[error("{0}")]
     Usage(String),

@@ -14,6 +14,11 @@ pub fn check_dictionary(bytes: usize) -> Result<(), Error> {
     check(bytes >> 20, 384, "MiB of distinct stacks and symbols")
 }
 
+/// A replay holds all of its waits in memory.
+pub fn check_replayed(count: u64) -> Result<(), Error> {
+    check(count.try_into().unwrap_or(usize::MAX), 1 << 25, "switches or spans to replay")
+}
+
 fn check(count: usize, limit: usize, what: &'static str) -> Result<(), Error> {
     if count > limit { Err(Error::TooLarge { what, limit }) } else { Ok(()) }
 }

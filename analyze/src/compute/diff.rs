@@ -14,6 +14,8 @@ use super::profile::Profile;
 use super::quality::{ModuleTime, Quality};
 use super::top;
 use crate::base::error::Error;
+use crate::model::totals::Sum;
+use crate::query::choices::Metric;
 use crate::query::diff::Diff;
 
 /// Before and after.
@@ -24,7 +26,7 @@ pub struct DiffSide<'a> {
     pub quality: Quality,
     /// Without lost time, which is no growth.
     pub total: u64,
-    profile: Profile,
+    pub(super) profile: Profile,
     /// What turns a total into what is compared.
     scale: f64,
 }
@@ -34,6 +36,21 @@ pub struct Change {
     pub amounts: Pair,
     /// The time with estimated stacks, unscaled.
     pub estimated: [Nanos; 2],
+    /// The waits, unscaled.
+    pub sums: [Sum; 2],
+}
+
+impl Change {
+    /// Where single waits are judged, it is what the earlier ones would add at the later mean.
+    fn size(&self, diff: &Diff) -> i128 {
+        let [before, after] = self.amounts.map(i128::from);
+        match (diff.metric, self.sums[1].mean()) {
+            (Metric::Mean | Metric::P99, Some(mean)) if before > 0 => {
+                i128::from(mean.0) * i128::from(self.sums[0].count) - before
+            }
+            _ => after - before,
+        }
+    }
 }
 
 /// What the two sides' rows are matched by.
@@ -82,14 +99,13 @@ pub fn changes(sides: &[DiffSide; 2], diff: &Diff) -> Changes {
             let amount = side.scaled(weigh(row.sums.whole, diff.weight));
             change.amounts[position] = change.amounts[position].saturating_add(amount);
             change.estimated[position] += row.estimated;
+            change.sums[position] += row.sums.whole;
         }
     }
     let (row_count, mut rows) = (changes.len(), Vec::from_iter(changes));
-    rows.sort_by_key(|(_, Change { amounts: [before, after], .. })| {
-        Reverse(after.abs_diff(*before))
-    });
+    rows.sort_by_key(|(_, change)| Reverse(change.size(diff).unsigned_abs()));
     rows.truncate(diff.limit);
-    rows.sort_by_key(|(_, change)| i128::from(change.amounts[0]) - i128::from(change.amounts[1]));
+    rows.sort_by_key(|(_, change)| Reverse(change.size(diff)));
     Changes { rows, row_count }
 }
 

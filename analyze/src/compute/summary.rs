@@ -9,11 +9,13 @@ use rustc_hash::FxHashSet;
 
 use super::activity::runnable_reason;
 use super::analysis::Analysis;
+use super::findings::diagnosis::Diagnosis;
 use super::findings::finding::Finding;
 use super::longest::Extremes;
 use super::path::jobs::Jobs;
 use super::pools::Pools;
 use super::profile::Profile;
+use super::trigger::Fired;
 use super::why::step::Vocabulary;
 use crate::base::ids::{PoolIx, SignatureIx, ThreadIx};
 use crate::base::words::share;
@@ -48,6 +50,7 @@ pub struct Hotspot {
 pub struct Summary {
     /// The worst first.
     pub findings: Vec<Finding>,
+    pub fired: Option<Fired>,
     /// What set the wall time of a launched command that ran others.
     pub jobs: Option<Jobs>,
     /// The tasks of the programs' own runtimes, whose waits the kernel does not see.
@@ -72,6 +75,7 @@ impl Summary {
         let stacks = FxHashSet::from_iter(profile.waits().filter_map(|(key, ..)| key.stack));
         Self {
             findings: Vec::new(),
+            fired: None,
             jobs: None,
             hidden_tasks: stacks
                 .into_iter()
@@ -95,9 +99,10 @@ impl Summary {
         self.hotspots.iter().filter(fits).take(limit)
     }
 
-    pub fn complete(self, findings: Vec<Finding>, jobs: Option<Jobs>, extremes: Extremes) -> Self {
+    pub fn complete(self, diagnosis: Diagnosis, jobs: Option<Jobs>) -> Self {
+        let Diagnosis { findings, fired, extremes } = diagnosis;
         let wait = extremes.wait.filter(|&wait| Some(wait) != extremes.stall);
-        Self { findings, jobs, extremes: Extremes { wait, ..extremes }, ..self }
+        Self { findings, fired, jobs, extremes: Extremes { wait, ..extremes }, ..self }
     }
 }
 

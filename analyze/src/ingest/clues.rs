@@ -1,12 +1,12 @@
 //! What the recorder learned about single waits, beyond their stacks and wakers.
 
-use offtrace_format::{Cpu, Nanos, Text};
+use offtrace_format::{Cpu, Mark, Nanos, Text};
 
 use super::slice::{Actor, IdMap, Wait};
 use crate::base::ids::{StackIx, ThreadIx};
 use crate::base::interval::Interval;
 
-/// Something that was noted at an instant inside one of a thread's waits.
+/// Something that was noted of a thread at an instant: inside one of its waits, but for a mark.
 #[derive(Clone, Debug)]
 pub struct Clue<T> {
     pub thread: ThreadIx,
@@ -54,6 +54,9 @@ pub struct Clues {
     pub rivals: Vec<RivalRun>,
     /// The interpreted functions that threads were seen running.
     pub running: Vec<Clue<StackIx>>,
+    pub marks: Vec<Clue<Mark>>,
+    /// When marks may be missing, in the order of the starts.
+    pub lost_marks: Vec<Interval>,
 }
 
 impl Clues {
@@ -66,6 +69,7 @@ impl Clues {
         translate(&mut self.running, ids);
         translate(&mut self.owners, ids);
         translate(&mut self.ready, ids);
+        translate(&mut self.marks, ids);
         translate(&mut self.throttles, ids);
     }
 }

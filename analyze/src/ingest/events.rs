@@ -229,6 +229,13 @@ impl Dispatcher {
                 self.out.add_change(Change::LockName(leader, (**name).clone()));
             }
             EventKind::Socket(socket) => self.out.add_change(Change::Socket(socket.clone())),
+            EventKind::MarksLost(loss) => {
+                self.out.counts.note("lost_marks", loss.count.max(1));
+                self.out.clues.lost_marks.push(Interval { start: time, end: loss.until });
+            }
+            EventKind::Trigger(trigger) => {
+                self.out.trigger = Some((self.threads.actor(tid, &mut self.out), **trigger));
+            }
             _ => self.handle_clue(event),
         }
     }
@@ -243,6 +250,7 @@ impl Dispatcher {
                 self.out.clues.owners.push(Clue { thread, time, fact });
             }
             &EventKind::Ready(fact) => self.out.clues.ready.push(Clue { thread, time, fact }),
+            &EventKind::Mark(fact) => self.out.clues.marks.push(Clue { thread, time, fact }),
             EventKind::Throttled(throttled) => {
                 let Throttled { since, cgroup, quota, period } = (**throttled).clone();
                 self.threads.step(tid, time, Step::Throttled(since), &mut self.out);
@@ -270,6 +278,7 @@ impl Dispatcher {
         if loss.ring == Ring::Timeline && loss.until > time {
             counts.has_loss_in_window |= time < self.window.end && loss.until > self.window.start;
             self.lost_until = self.lost_until.max(loss.until);
+            self.out.clues.lost_marks.push(Interval { start: time, end: loss.until });
             self.threads.lose(cpu, time, &mut self.out);
         }
     }
@@ -350,10 +359,8 @@ fn is_site_only(sample: &Sample) -> bool {
 
 #[inline]
 fn is_scheduling(kind: &EventKind) -> bool {
-    matches!(
-        kind,
-        EventKind::SwitchIn | EventKind::SwitchOut(_) | EventKind::Wakeup(_) | EventKind::Ready(_)
-    )
+    use EventKind as K;
+    matches!(kind, K::SwitchIn | K::SwitchOut(_) | K::Wakeup(_) | K::Ready(_) | K::Mark(_))
 }
 
 #[inline]

@@ -1,6 +1,8 @@
 //! What one segment comes to on its own.
 
-use offtrace_format::{Counter, Descriptor, Dictionary, LockName, Nanos, Pid, Socket, Text, Tid};
+use offtrace_format::{
+    Counter, Descriptor, Dictionary, LockName, Nanos, Pid, Socket, Text, Tid, Trigger,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clues::Clues;
@@ -26,6 +28,8 @@ pub struct Ingested {
     /// The readings inside the window. One can come just after its thread's exit.
     pub counters: Vec<(Actor, Counter)>,
     pub changes: Vec<Change>,
+    /// The last that fired, and its thread.
+    pub trigger: Option<(Actor, Trigger)>,
     /// The bytes of the names in `changes`, `counters` and `outsiders`.
     pub text_bytes: usize,
     pub thread_count: usize,

@@ -108,7 +108,12 @@ fn empty_model(source: &Source, scope: Scope, progress: &Progress) -> Model {
     catalog.text_bytes = source.text_bytes;
     for index in source.recordings.values() {
         let (header, window) = (index.header.clone(), scope.window.of(&index.header));
-        catalog.recordings.push(Recording { header, end: index.interval().end, window });
+        catalog.recordings.push(Recording {
+            header,
+            end: index.interval().end,
+            window,
+            trigger: None,
+        });
     }
     let (dictionary, totals, counts) = Default::default();
     let segments = SegmentStore { progress: progress.clone(), ..SegmentStore::default() };
@@ -188,6 +193,11 @@ fn add_segment(model: &mut Model, stitcher: &mut Stitcher, summed: Summed) -> Re
         if let Actor::Thread(thread) = ids.actor(actor) {
             model.totals.add_counter(thread, reading);
         }
+    }
+    if let Some((actor, trigger)) = segment.trigger
+        && let Actor::Thread(thread) = ids.actor(actor)
+    {
+        model.catalog.recordings[recording].trigger = Some((thread, trigger));
     }
     let own =
         segment.slices.unknown.iter().map(|unknown| (ids.thread(unknown.thread), unknown.time));

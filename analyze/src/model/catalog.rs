@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use offtrace_format::{Header, LockName, Nanos, Pid, Socket, Text, Tid};
+use offtrace_format::{Header, LockName, Nanos, Pid, Socket, Text, Tid, Trigger};
 use rustc_hash::FxHashMap;
 
 use super::sockets::Sockets;
@@ -35,6 +35,8 @@ pub struct Recording {
     pub end: Nanos,
     /// What the time filters come to on this recording's clock.
     pub window: Interval,
+    /// The last that fired, and the thread that stalled.
+    pub trigger: Option<(ThreadIx, Trigger)>,
 }
 
 impl Recording {
@@ -63,6 +65,12 @@ impl Recording {
     /// Its recorder notes when a CPU quota holds a thread back.
     pub fn has_quotas(&self) -> bool {
         self.header.option("capture").is_some() && !self.has("imported")
+    }
+
+    /// The name of each `--span`, by the number that its marks have.
+    pub fn span_names(&self) -> impl Iterator<Item = String> {
+        let spans = self.header.options.iter().filter(|(key, _)| key.as_bytes() == b"span");
+        spans.map(|(_, span)| span.to_utf8().split('=').next().unwrap_or_default().to_owned())
     }
 
     pub fn has(&self, option: &str) -> bool {

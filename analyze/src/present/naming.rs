@@ -2,8 +2,9 @@
 
 use crate::base::ids::{StackIx, ThreadIx};
 use crate::base::words::frame;
-use crate::compute::activity::{Activity, RUN_QUEUE, THROTTLED};
+use crate::compute::activity::{Activity, RUN_QUEUE, THROTTLED, runnable_reason};
 use crate::compute::analysis::Analysis;
+use crate::compute::path::step::Part;
 use crate::ingest::slice::{Actor, Cause, WaitKind, Waker};
 use crate::present::phrases::joined;
 use crate::present::render::text::ARROW;
@@ -41,10 +42,17 @@ pub fn stack_of_wait(
     kind: WaitKind,
     is_runnable: bool,
 ) -> String {
-    let mut labels = analysis.frames(Activity::Waiting(kind.cause), kind.stack, kind.is_estimated);
-    labels.extend((is_runnable && kind.cause == Cause::Slept).then(|| Label::marker(RUN_QUEUE)));
-    labels.extend((is_runnable && kind.is_throttled).then(|| Label::marker(THROTTLED)));
-    folded(analysis, thread, &labels)
+    let part = if is_runnable { Part::Runnable } else { Part::Blocked };
+    stack_of_part(analysis, &analysis.catalog.threads[thread].comm.to_utf8(), part(kind, None))
+}
+
+/// The same without the thread.
+pub fn frames_of_wait(analysis: &Analysis, kind: WaitKind) -> String {
+    joined(&labels(analysis, Part::Blocked(kind, None)), ";")
+}
+
+pub fn stack_of_part(analysis: &Analysis, comm: &str, part: Part) -> String {
+    folded(comm, &labels(analysis, part))
 }
 
 pub fn stack_of(
@@ -53,10 +61,59 @@ pub fn stack_of(
     activity: Activity,
     stack: Option<StackIx>,
 ) -> String {
-    folded(analysis, thread, &analysis.frames(activity, stack, false))
+    folded(
+        &analysis.catalog.threads[thread].comm.to_utf8(),
+        &analysis.frames(activity, stack, false),
+    )
 }
 
-fn folded(analysis: &Analysis, thread: ThreadIx, labels: &[Label]) -> String {
-    let name = Label::marker(&frame(&analysis.catalog.threads[thread].comm.to_utf8()));
-    joined([&name].into_iter().chain(labels), ";")
+fn labels(analysis: &Analysis, part: Part) -> Vec<Label> {
+    let Some(kind) = part.kind() else {
+        let activity = if part == Part::OnCpu { Activity::Running } else { Activity::Lost };
+        return analysis.frames(activity, None, false);
+    };
+    let is_runnable = matches!(part, Part::Runnable(..));
+    let mut labels = analysis.frames(Activity::Waiting(kind.cause), kind.stack, kind.is_estimated);
+    labels.extend((is_runnable && kind.cause == Cause::Slept).then(|| Label::marker(RUN_QUEUE)));
+    labels.extend((is_runnable && kind.is_throttled).then(|| Label::marker(THROTTLED)));
+    labels
+}
+
+fn folded(comm: &str, labels: &[Label]) -> String {
+    joined([&Label::marker(&frame(comm))].into_iter().chain(labels), ";")
+}
+
+pub fn reason_of_part<'a>(analysis: &'a Analysis, part: Part) -> Option<&'a str> {
+    Some(analysis.classifier.name(match part {
+        Part::Runnable(kind, _) => runnable_reason(kind),
+        Part::Blocked(kind, _) => analysis.reason(kind),
+        Part::OnCpu | Part::Unknown => return None,
+    }))
+}
+
+/// For people.
+pub fn doing(analysis: &Analysis, part: Part) -> String {
+    let other = |word, actor: Option<_>| {
+        actor.map(|actor| format!(" {word} {}", self::actor(analysis, actor))).unwrap_or_default()
+    };
+    match part {
+        Part::OnCpu => "running".into(),
+        Part::Unknown => "not seen".into(),
+        Part::Runnable(kind, _) if kind.is_throttled => "throttled".into(),
+        Part::Runnable(_, rival) => format!("waiting for a CPU{}", other("behind", rival)),
+        Part::Blocked(kind, waker) => {
+            let reason = analysis.classifier.name(analysis.reason(kind));
+            format!("{reason}{}{}", place(analysis, kind), other("for", waker))
+        }
+    }
+}
+
+/// For programs.
+pub fn part(part: Part) -> &'static str {
+    match part {
+        Part::OnCpu => "on_cpu",
+        Part::Runnable(..) => "runnable",
+        Part::Blocked(..) => "blocked",
+        Part::Unknown => "unknown",
+    }
 }

@@ -98,6 +98,24 @@ pub enum Export {
     Perfetto,
     /// One row for each wait.
     Parquet,
+    /// Tables of waits, spans and findings in this folder, partitioned by date and host. Only what
+    /// they lack is added, and a trace that cannot be read is skipped with a warning.
+    ParquetTables(PathBuf),
+}
+
+/// What the threshold of a comparison judges.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Metric {
+    /// The sum of the waits
+    #[default]
+    Total,
+    /// The mean wait, in all and in each large place
+    Mean,
+    /// The 99th percentile of the waits, in all and in each large place
+    P99,
+    /// The mean and the 99th percentile of each group of spans
+    Span,
 }
 
 /// How a table is written.

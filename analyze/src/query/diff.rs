@@ -1,6 +1,6 @@
 //! What `diff` is asked.
 
-use super::choices::{By, Format, Weight};
+use super::choices::{By, Format, Metric, Weight};
 use super::options::Input;
 
 /// A comparison of a query's inputs with earlier ones, under the same filters.
@@ -17,6 +17,8 @@ pub struct Diff {
     pub per_second: bool,
     /// Growth above this many percent sets [`Outcome::is_above_threshold`](crate::Outcome::is_above_threshold).
     pub threshold_percent: Option<f64>,
+    /// What the threshold judges. Each recording is a run, and growth within their noise passes.
+    pub metric: Metric,
     /// How many rows the table has.
     pub limit: usize,
     /// How the table is written. `None` draws a differential flame graph instead.
@@ -26,13 +28,14 @@ pub struct Diff {
 impl Diff {
     /// A table of off-CPU time by stack.
     pub fn new(before: Vec<Input>) -> Self {
-        let (by, weight, per_second, threshold_percent) = Default::default();
+        let (by, weight, per_second, threshold_percent, metric) = Default::default();
         Self {
             before,
             by,
             weight,
             per_second,
             threshold_percent,
+            metric,
             limit: 30,
             format: Some(Format::Table),
         }

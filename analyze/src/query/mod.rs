@@ -6,4 +6,6 @@ pub mod options;
 pub mod path;
 pub mod pattern;
 pub mod reason;
+pub mod span;
 pub mod wall_clock;
+pub mod what_if;

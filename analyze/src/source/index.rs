@@ -81,6 +81,21 @@ impl Source {
         Ok(source)
     }
 
+    /// Each with what is wrong with the files.
+    pub fn by_recording(mut self) -> Vec<Self> {
+        let recordings = self.recordings.values_mut().map(|recording| RecordingIndex {
+            header: std::mem::take(&mut recording.header),
+            segments: std::mem::take(&mut recording.segments),
+        });
+        let alone = |recording| Self {
+            files: self.files.clone(),
+            recordings: List::from_iter([recording]),
+            flaws: self.flaws.clone(),
+            ..self
+        };
+        recordings.map(alone).collect()
+    }
+
     pub fn size_bytes(&self) -> u64 {
         self.files.iter().map(|file| file.preamble_bytes + file.size_bytes()).sum()
     }

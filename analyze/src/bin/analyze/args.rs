@@ -1,12 +1,16 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::num::NonZeroU32;
+use std::path::{PathBuf, is_separator};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
-use offtrace_analyze::{By, CriticalPath, Diff, Error, Export, Format, Input, Query, View, Weight};
+use offtrace_analyze::{
+    By, CriticalPath, Diff, Error, Export, Format, Input, Metric, Pattern, Query, View, Weight,
+    WhatIf,
+};
 
 use crate::filters::{At, Filters, Scope, Stacks};
 use crate::manual;
@@ -15,12 +19,14 @@ const EXAMPLES: &str = "\
 Examples:
   analyze                                   a summary of offcpu.trace
   analyze path -t 4021 --at 1.5s            what that wait was really waiting for
+  analyze spans                             what the slow requests do that the others do not
+  analyze what-if --remove sync_journal     what removing those waits would gain
   analyze flamegraph -o offcpu.svg          a flame graph
   analyze top --by reason --hide-idle       time by reason
   analyze longest --state D --min 10ms      the longest uninterruptible waits
   analyze why --comm '^worker'              what the workers' wakers were doing
   analyze report -o incident.html           one page to attach to an incident
-  analyze diff old.trace new.trace --fail-above 10%
+  analyze diff old.trace new.trace --metric mean --fail-above 10%
 
 TIME is 250us, 1.5s or 2m; a bare number is seconds. --from and --until also take a moment
 from a log, such as '2026-12-25 05:09:10.250 UTC' or 05:09:10.
@@ -51,13 +57,23 @@ pub struct Cli {
 enum Command {
     /// What went wrong, worst first, and where the time went; the default
     Summary(Tabled),
-    /// The critical path of the command, the worst stall, a thread (-t) or a wait (--at)
+    /// The critical path of the command, the worst stall, a thread, a wait or a span
     Path {
         #[command(flatten)]
         at: At,
         #[command(flatten)]
         tabled: Tabled,
     },
+    /// Percentiles of requests, and what the slowest do that the others do not
+    Spans {
+        /// Only the groups whose name matches
+        #[arg(long, value_name = "REGEX")]
+        name: Option<Pattern>,
+        #[command(flatten)]
+        tabled: Tabled,
+    },
+    /// What removing a wait would gain: for the command, a thread (-t) or spans
+    WhatIf(Predicted),
     /// One line for each stack, in microseconds, for other flame graph tools
     Folded(Drawn),
     /// An SVG flame graph
@@ -99,7 +115,8 @@ enum Command {
     /// A file for PerfView, pprof, Perfetto or a database
     #[command(mut_arg("output", |output| output.required(true).value_name("PATH")))]
     Export {
-        /// The format; that of PerfView is a folder
+        /// The format. That of PerfView is a folder; Parquet into a folder, such as tables/, adds to
+        /// partitioned tables of waits, spans and findings
         #[arg(long, ignore_case = true)]
         to: Program,
         /// What a pprof profile weighs
@@ -185,8 +202,29 @@ struct Ranked {
 }
 
 #[derive(Debug, Args)]
+struct Predicted {
+    /// Remove the waits with a function that matches, in all threads
+    #[arg(long, value_name = "REGEX")]
+    remove: Option<Pattern>,
+    /// Only shorten them by this much
+    #[arg(long, value_name = "PERCENT", default_value = "100%", value_parser = percentage)]
+    by: f64,
+    /// Predict the spans, as for a trace of no command
+    #[arg(long)]
+    spans: bool,
+    /// Predict the groups of spans whose name matches
+    #[arg(long, value_name = "REGEX")]
+    name: Option<Pattern>,
+    /// How many CPUs the threads may use [default: as the trace shows]
+    #[arg(long, value_name = "N", value_parser = cpu_count)]
+    cpus: Option<NonZeroU32>,
+    #[command(flatten)]
+    tabled: Tabled,
+}
+
+#[derive(Debug, Args)]
 struct Compared {
-    /// The earlier trace, or a folder of them
+    /// The earlier trace, or a folder of runs
     before: PathBuf,
     /// The later one
     after: PathBuf,
@@ -200,7 +238,10 @@ struct Compared {
     /// Compare what each second holds, for recordings of different lengths
     #[arg(long)]
     per_second: bool,
-    /// Exit with 4 if the total grew by more than this, such as 10%
+    /// What --fail-above judges
+    #[arg(long, default_value = "total", ignore_case = true)]
+    metric: Metric,
+    /// Exit with 4 if that grew by more than this, such as 10%, and by more than the runs' noise
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     fail_above: Option<f64>,
     /// How many rows; 0 is all
@@ -265,6 +306,12 @@ fn task(cli: Cli) -> Result<Task, clap::Error> {
     Ok(match command {
         Command::Summary(tabled) => tabled.summary(),
         Command::Path { at, tabled } => tabled.task(|format| View::path(at.path(), format)),
+        Command::Spans { name, tabled } => tabled.task(|format| View::spans(name, format)),
+        Command::WhatIf(Predicted { remove, by, spans, name, cpus, tabled }) => {
+            let mut asked = WhatIf::new(remove);
+            (asked.by_percent, asked.is_of_spans, asked.name, asked.cpus) = (by, spans, name, cpus);
+            tabled.task(|format| View::what_if(asked, format))
+        }
         Command::Folded(drawn) => drawn.task(View::folded, View::path_folded)?,
         Command::Flamegraph(drawn) => drawn.task(View::flamegraph, View::path_flamegraph)?,
         Command::Top { by, weight, ranked: Ranked { limit, tabled } } => {
@@ -291,7 +338,12 @@ fn task(cli: Cli) -> Result<Task, clap::Error> {
                     Export::Perfview(common.files.result.output.take().unwrap_or_default())
                 }
                 (Program::Perfetto, _) => Export::Perfetto,
-                (Program::Parquet, _) => Export::Parquet,
+                (Program::Parquet, _) => {
+                    let folder = common.files.result.output.take_if(|path| {
+                        path.is_dir() || path.to_string_lossy().ends_with(is_separator)
+                    });
+                    folder.map_or(Export::Parquet, Export::ParquetTables)
+                }
             };
             common.task(View::export(export))
         }
@@ -344,8 +396,10 @@ impl Drawn {
         let view = match self.critical_path {
             true => of_path(self.at.path(), self.weight),
             false if self.at.is_given() => {
-                return Err(Cli::command()
-                    .error(ErrorKind::MissingRequiredArgument, "--at needs --critical-path"));
+                return Err(Cli::command().error(
+                    ErrorKind::MissingRequiredArgument,
+                    "--at and --span need --critical-path",
+                ));
             }
             false => of_all(self.weight, self.wakers),
         };
@@ -370,6 +424,7 @@ impl Compared {
         let mut diff = Diff::new(vec![input(self.before)]);
         (diff.by, diff.weight, diff.limit) = (self.by, self.weight, self.limit);
         (diff.per_second, diff.threshold_percent) = (self.per_second, self.fail_above);
+        diff.metric = self.metric;
         diff.format = self.format.or((!is_drawn).then_some(Format::Table));
         let files = Files { traces: vec![self.after], result: self.result };
         let task =
@@ -388,6 +443,10 @@ fn percentage(text: &str) -> Result<f64, String> {
         Some(percent) => Ok(percent),
         None => Err("give a percentage, such as 10% or 2.5%".into()),
     }
+}
+
+fn cpu_count(text: &str) -> Result<NonZeroU32, &'static str> {
+    text.trim().parse().map_err(|_| "give a whole number from 1")
 }
 
 fn input(path: PathBuf) -> Input {

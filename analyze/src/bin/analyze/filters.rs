@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use offtrace_analyze::{
-    CriticalPath, Frames, ParseError, Pattern, Query, Reason, ReasonRule, WallClock,
+    CriticalPath, Frames, ParseError, Pattern, Query, Reason, ReasonRule, SpanId, WallClock,
 };
 use offtrace_format::{IdList, Nanos, ParseTimeError, Pid, State, Tid};
 
@@ -32,6 +32,9 @@ pub struct At {
     /// Follow the wait at this time, which is written as for --from
     #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with_all = ["from", "until"])]
     at: Option<Moment>,
+    /// Follow this span, by an id that `spans` lists
+    #[arg(long, value_name = "ID", conflicts_with_all = ["at", "from", "until"])]
+    span: Option<SpanId>,
 }
 
 /// One of the two is set.
@@ -113,12 +116,13 @@ pub struct Stacks {
 
 impl At {
     pub fn is_given(&self) -> bool {
-        self.at.is_some()
+        self.at.is_some() || self.span.is_some()
     }
 
     pub fn path(self) -> CriticalPath {
         let mut path = CriticalPath::default();
         (path.at, path.at_clock) = self.at.unwrap_or_default();
+        path.span = self.span;
         path
     }
 }

@@ -132,10 +132,15 @@ impl Locks {
     }
 
     fn own_tenure(&self, timelines: &Timelines, at: WaitIx, time: Nanos) -> Option<Tenure> {
-        let History { releases, owners } = self.histories.get(&lock(timelines, at)?)?;
+        let lock = lock(timelines, at)?;
+        let History { releases, owners } = self.histories.get(&lock)?;
         let (stall, next) = (timelines.stall(at), releases.partition_point(|of| of.0 < time));
         let since = releases[..next].last().map_or(Nanos::ZERO, |release| release.0);
-        let release = releases.get(next).filter(|release| release.0 <= stall.end);
+        // Noise can split the retries for the GIL, which go on until it is released.
+        let (last, own) = (timelines.last_retry(at), Actor::Thread(timelines.wait(at).thread));
+        let tries_again = matches!(lock, Lock::Gil(_)) && timelines.has_timed_out(last);
+        let is_due = |&&(time, by): &&(Nanos, Actor)| time <= stall.end || tries_again && by != own;
+        let release = releases.get(next).filter(is_due);
         let until = release.map_or(stall.end, |release| release.0);
         let owner = owners[..owners.partition_point(|of| of.0 <= until)].last();
         // A reading from before the stall may be of a holder whose release woke nobody.

@@ -2,6 +2,7 @@
 //!
 //! An instant `t` means the nanosecond before `t`, because every question looks back in time.
 
+pub mod behaviour;
 pub mod chain;
 pub mod context;
 mod cpus;

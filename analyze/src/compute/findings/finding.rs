@@ -94,6 +94,8 @@ pub enum Detail {
     Saturated(PoolIx),
     /// The loop ran, and did not wait.
     Busy,
+    /// It is a whole span, and not one wait.
+    Span,
 }
 
 #[derive(Clone, Debug)]

@@ -3,7 +3,6 @@
 use offtrace_format::Nanos;
 use rustc_hash::FxHashMap;
 
-use super::behaviour::Behaviour;
 use super::class::{Class, ClassKey, Sort};
 use super::explain::{explanations, place};
 use super::finding::{Detail, Finding, Kind, Origin};
@@ -14,6 +13,7 @@ use super::throttling::USUAL_PERIOD;
 use crate::base::ids::{PoolIx, SignatureIx, ThreadIx};
 use crate::base::words::share;
 use crate::compute::analysis::Analysis;
+use crate::compute::causes::behaviour::Behaviour;
 use crate::compute::causes::chain::Root;
 use crate::ingest::slice::Actor;
 use crate::stacks::classify::reasons::ReasonIx;

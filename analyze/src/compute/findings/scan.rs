@@ -6,7 +6,6 @@ use std::collections::hash_map::Entry;
 use offtrace_format::Nanos;
 use rustc_hash::FxHashMap;
 
-use super::behaviour::{self, Behaviours};
 use super::class::{Class, ClassKey, LEVELS, Sort};
 use super::deadlock::{Deadlocks, MIN_DEADLOCK};
 use super::finding::Stall;
@@ -17,6 +16,7 @@ use crate::base::error::Error;
 use crate::base::ids::{PoolIx, ThreadIx};
 use crate::base::interval::Interval;
 use crate::compute::analysis::{Analysis, Reducer};
+use crate::compute::causes::behaviour::{self, Behaviours};
 use crate::compute::causes::context::{Context, Traits};
 use crate::compute::causes::scene::Scene;
 use crate::compute::causes::timelines::WaitIx;

@@ -17,6 +17,24 @@ pub enum Part {
     Unknown,
 }
 
+impl Part {
+    pub fn kind(self) -> Option<WaitKind> {
+        match self {
+            Self::Runnable(kind, _) | Self::Blocked(kind, _) => Some(kind),
+            Self::OnCpu | Self::Unknown => None,
+        }
+    }
+
+    #[inline]
+    pub fn without_actor(self) -> Self {
+        match self {
+            Self::Runnable(kind, _) => Self::Runnable(kind, None),
+            Self::Blocked(kind, _) => Self::Blocked(kind, None),
+            _ => self,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Step {
     pub time: Interval,

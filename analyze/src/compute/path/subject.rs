@@ -12,6 +12,7 @@ use crate::compute::causes::context::Context;
 use crate::compute::causes::timelines::{Doing, Timelines};
 use crate::compute::longest::is_stall;
 use crate::model::catalog::Catalog;
+use crate::query::span::SpanId;
 use crate::stacks::classify::roles::Role;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +21,9 @@ pub enum Scope {
     Thread,
     Wait,
     WorstStall,
+    Span,
+    /// The stall that fired one.
+    Trigger,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +58,28 @@ pub fn command(analysis: &Analysis) -> Option<Subject> {
 
 pub fn thread(catalog: &Catalog, thread: ThreadIx) -> Subject {
     Subject { scope: Scope::Thread, thread, time: catalog.threads[thread].observed }
+}
+
+/// The thread that the filters pick out. Of those that had one tid, it is the longest-lived.
+pub fn only_thread(analysis: &Analysis) -> Option<Subject> {
+    let (filter, alive) =
+        (analysis.filter, analysis.threads().filter(|(_, it)| !it.observed.is_empty()));
+    let is_one = filter.selects_threads() && alive.count() == 1 || filter.tids.len() == 1;
+    longest_lived(analysis).filter(|_| is_one)
+}
+
+pub fn longest_lived(analysis: &Analysis) -> Option<Subject> {
+    let (at, _) = analysis.threads().max_by_key(|&(at, it)| (it.observed.length(), Reverse(at)))?;
+    Some(thread(analysis.catalog, at)).filter(|it| !it.time.is_empty())
+}
+
+/// `None` unless a selected thread of its id was observed for all of its time.
+pub fn span(analysis: &Analysis, id: SpanId) -> Option<Subject> {
+    analysis.threads().filter(|(_, it)| it.tid == id.tid).find_map(|(thread, it)| {
+        let start = analysis.catalog.recording_of(thread).header.start + id.start;
+        let time = Interval { start, end: start + id.length };
+        (time.within(it.observed) == time).then_some(Subject { scope: Scope::Span, thread, time })
+    })
 }
 
 /// The stall that a selected thread is in at a moment. Of several threads, the worst off is taken.

@@ -2,7 +2,10 @@
 //!
 //! It does not come back when the wait that it left began: what the waker did before that set the
 //! time of the wake-up just as much. A lock is the exception, since its holder's past does not
-//! matter to a thread that could have come first.
+//! matter to a thread that could have come first. So are the waits of a span, whose own thread
+//! is what is asked about.
+
+use std::cell::LazyCell;
 
 use offtrace_format::Nanos;
 use rustc_hash::FxHashMap;
@@ -18,7 +21,7 @@ use crate::compute::causes::context::Context;
 use crate::compute::causes::scene::{Awaited, Scene};
 use crate::compute::causes::timelines::{Doing, WaitIx};
 use crate::compute::profile::{Key, Profile};
-use crate::ingest::slice::Actor;
+use crate::ingest::slice::{Actor, WaitKind};
 use crate::model::totals::{Sum, Sums};
 
 /// Past this, the smallest steps are merged.
@@ -36,6 +39,8 @@ pub struct Path {
     pub steps: Vec<Step>,
     /// Exact, also where steps were merged.
     pub sums: FxHashMap<(ThreadIx, Part), Sum>,
+    /// For a span: the wait of its own thread that led to a step of another.
+    pub own_waits: FxHashMap<(ThreadIx, Part), WaitKind>,
 }
 
 /// A thread that the walk has left, and when that thread's wait began.
@@ -55,25 +60,63 @@ struct Walk {
     waiter: Option<Waiter>,
     /// Since the last step.
     hops: usize,
+    /// The wait in which it last left the thread of a span.
+    own_wait: Option<WaitKind>,
 }
 
 pub fn path(analysis: &Analysis, context: &Context, subject: Subject) -> Result<Path, Error> {
-    let Subject { thread, time, .. } = subject;
-    let path = Path { subject, steps: Vec::new(), sums: FxHashMap::default() };
-    let mut walk = Walk { path, now: time.end, thread, returns: Vec::new(), waiter: None, hops: 0 };
-    analysis.model.walk_backward(
-        (analysis.catalog.process_of(thread).recording, time),
-        |segment| {
-            walk.lose(segment.time.end);
-            walk.cross(&Scene::new(context, segment));
-        },
-    )?;
-    walk.lose(time.start);
-    walk.path.steps.reverse();
-    Ok(walk.path)
+    let mut found = Walk::new(subject).path;
+    each_path(analysis, context, vec![(subject, ())], |path, ()| found = path)?;
+    Ok(found)
+}
+
+/// Follows all in one reading, and hands each out with its tag.
+pub fn each_path<Tag: Copy>(
+    analysis: &Analysis,
+    context: &Context,
+    mut subjects: Vec<(Subject, Tag)>,
+    mut take: impl FnMut(Path, Tag),
+) -> Result<(), Error> {
+    let recording = |of: &(Subject, Tag)| analysis.catalog.process_of(of.0.thread).recording;
+    subjects.sort_by_key(|of| (recording(of), of.0.time.end));
+    for mut due in subjects.chunk_by(|one, other| recording(one) == recording(other)) {
+        let start = due.iter().map(|of| of.0.time.start).min().unwrap_or_default();
+        let all = Interval { start, end: due[due.len() - 1].0.time.end };
+        let mut under_way = Vec::<(Walk, Tag)>::new();
+        analysis.model.walk_backward((recording(&due[0]), all), |segment| {
+            let (scene, new);
+            scene = LazyCell::new(|| Scene::new(context, segment));
+            (due, new) =
+                due.split_at(due.partition_point(|of| of.0.time.end <= segment.time.start));
+            let new = new.iter().map(|&(subject, tag)| (Walk::new(subject), tag));
+            for (mut walk, tag) in std::mem::take(&mut under_way).into_iter().chain(new) {
+                walk.lose(segment.time.end);
+                walk.cross(&scene);
+                match walk.now > walk.path.subject.time.start {
+                    true => under_way.push((walk, tag)),
+                    false => take(walk.finish(), tag),
+                }
+            }
+        })?;
+        under_way.extend(due.iter().map(|&(subject, tag)| (Walk::new(subject), tag)));
+        under_way.into_iter().for_each(|(walk, tag)| take(walk.finish(), tag));
+    }
+    Ok(())
 }
 
 impl Walk {
+    fn new(subject: Subject) -> Self {
+        let (steps, sums, own_waits, returns, waiter, hops, own_wait) = Default::default();
+        let (path, thread) = (Path { subject, steps, sums, own_waits }, subject.thread);
+        Self { path, now: subject.time.end, thread, returns, waiter, hops, own_wait }
+    }
+
+    fn finish(mut self) -> Path {
+        self.lose(self.path.subject.time.start);
+        self.path.steps.reverse();
+        self.path
+    }
+
     fn cross(&mut self, scene: &Scene) {
         let floor = self.path.subject.time.start.max(scene.timelines.segment.time.start);
         while self.now > floor {
@@ -118,8 +161,16 @@ impl Walk {
             }
             _ => scene.awaited(at, self.now),
         };
+        let is_own = self.path.subject.scope == Scope::Span && self.returns.is_empty();
+        if is_own {
+            self.own_wait = Some(kind);
+        }
         match awaited {
             _ if self.hops >= MAX_HOPS => self.step(since, Part::Blocked(kind, None)),
+            Awaited::Waker(waker) if is_own => {
+                self.returns.push(Waiter { thread, since: scene.timelines.stall(at).start });
+                self.hop(waker);
+            }
             Awaited::Waker(waker) => {
                 self.waiter = Some(Waiter { thread, since: scene.timelines.stall(at).start });
                 self.hop(waker);
@@ -170,6 +221,9 @@ impl Walk {
         let (time, thread) =
             (Interval { start: since.min(self.now - Nanos(1)), end: self.now }, self.thread);
         (self.now, self.hops) = (time.start, 0);
+        if let Some(own) = self.own_wait.filter(|_| thread != self.path.subject.thread) {
+            self.path.own_waits.insert((thread, part), own);
+        }
         let (steps, sum) =
             (&mut self.path.steps, self.path.sums.entry((thread, part)).or_default());
         match steps

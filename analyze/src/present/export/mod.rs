@@ -1,6 +1,8 @@
 //! Other programs' formats.
 
+pub mod fleet;
 pub mod parquet;
+mod parquet_file;
 pub mod perfetto;
 pub mod perfview;
 pub mod pprof;

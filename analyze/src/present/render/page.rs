@@ -89,6 +89,7 @@ pub struct Column {
 
 #[derive(Debug)]
 pub struct Table {
+    /// Without one it is for people only.
     pub key: &'static str,
     pub row_count: usize,
     pub columns: Vec<Column>,
@@ -167,7 +168,8 @@ pub enum Block {
 
 impl Block {
     pub fn is_for_programs(&self) -> bool {
-        matches!(self, Self::Facts(_) | Self::Table(_))
+        matches!(self, Self::Facts(_))
+            || matches!(self, Self::Table(table) if !table.key.is_empty())
     }
 
     pub fn is_for_people(&self) -> bool {

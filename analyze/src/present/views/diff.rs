@@ -8,8 +8,11 @@ use super::stacks::merged_note;
 use crate::base::words::{grouped, percent, share};
 use crate::compute::diff::{Changes, DiffSide, Pair, growth};
 use crate::compute::flame::FlameGraph;
+use crate::compute::gate::{Figure, Statistic, Subject};
+use crate::model::totals::Sum;
 use crate::present::render::flamegraph::{self, Heading};
 use crate::present::render::page::{Block, Cell, TableOf};
+use crate::present::render::text::ARROW;
 use crate::query::choices::{By, Weight};
 use crate::query::diff::Diff;
 
@@ -67,6 +70,7 @@ pub fn page(changes: &Changes, diff: &Diff, verdict: &str) -> Vec<Block> {
         .column_if(has_estimates, "estimated_after_ns", "estimated after", |(_, of)| {
             of.estimated[1]
         });
+    let table = counts_and_means(table, diff.weight == Weight::OffCpu, |(_, of)| of.sums);
     let note = format!(
         "In all, {verdict}. The {} largest of {} changes by {}:",
         changes.rows.len(),
@@ -74,6 +78,85 @@ pub fn page(changes: &Changes, diff: &Diff, verdict: &str) -> Vec<Block> {
         diff.by.noun()
     );
     vec![Block::Note(note), table.finish()]
+}
+
+/// The rows are each group's mean and then its 99th percentile.
+pub fn spans_page(figures: &[(Figure, bool)], limit: usize) -> Vec<Block> {
+    let rows = Vec::from_iter(figures.chunks(2).take(limit));
+    let mut table =
+        TableOf::new("diff", &rows).column("name", "spans", |row| match &row[0].0.subject {
+            Subject::Spans(name) => name.as_str(),
+            _ => "",
+        });
+    table = counts_and_means(table, true, |row| row[0].0.sums);
+    for (side, (key, heading)) in
+        [("before", "p99 before"), ("after", "after")].into_iter().enumerate()
+    {
+        table =
+            table.column(&format!("{key}_p99_ns"), heading, |row| Nanos(row[1].0.medians()[side]));
+    }
+    vec![table.finish()]
+}
+
+fn counts_and_means<'a, Row>(
+    table: TableOf<'a, Row>,
+    is_shown: bool,
+    sums: impl Fn(&Row) -> [Sum; 2],
+) -> TableOf<'a, Row> {
+    table
+        .column_if(is_shown, "before_count", "count before", |row| sums(row)[0].count)
+        .column_if(is_shown, "after_count", "after", |row| sums(row)[1].count)
+        .column_if(is_shown, "before_mean_ns", "mean before", |row| sums(row)[0].mean())
+        .column_if(is_shown, "after_mean_ns", "after", |row| sums(row)[1].mean())
+}
+
+/// With several runs, it gives their medians.
+pub fn change(figure: &Figure, diff: &Diff) -> String {
+    let statistic = if figure.statistic == Statistic::Mean { "mean" } else { "99th percentile" };
+    let medians = figure.medians();
+    let [before, after] = medians.map(Nanos);
+    let subject = match &figure.subject {
+        Subject::Waits => "waits".to_owned(),
+        Subject::Place(frames) => format!("waits in {}", frames.join(ARROW)),
+        Subject::Spans(name) => format!("spans of {name}"),
+    };
+    let text = match figure.statistic {
+        Statistic::Total => verdict(diff, medians),
+        _ => format!(
+            "the {statistic} of the {subject} went from {before} to {after} ({})",
+            growth_text(medians)
+        ),
+    };
+    match figure.runs.each_ref().map(Vec::len) {
+        [before, after] if figure.has_several_runs() => {
+            format!("{text} in the median of {before} and of {after} runs")
+        }
+        _ => text,
+    }
+}
+
+pub fn judgement(figure: &Figure, diff: &Diff) -> Block {
+    let range = |runs: &Vec<u64>| {
+        let [least, most] =
+            [runs.iter().min(), runs.iter().max()].map(|it| amount(diff, *it.unwrap_or(&0)));
+        format!("{least} to {most}")
+    };
+    let [before, after] = figure.runs.each_ref().map(range);
+    let (noise, ranges) =
+        (figure.may_be_noise(), format!("runs gave {before} before, and {after} after"));
+    Block::Note(match (figure.has_several_runs(), change(figure, diff)) {
+        (false, change) => format!("Judged: {change}."),
+        (true, change) if noise => format!("Judged: {change}. That is within the noise: {ranges}."),
+        (true, change) => format!("Judged: {change}. That is more than noise: {ranges}."),
+    })
+}
+
+pub fn hidden_change(figure: &Figure, diff: &Diff) -> String {
+    let [before, after] = figure.sums.map(|sum| grouped(sum.count));
+    format!(
+        "the total hardly moved, but {}, and their number from {before} to {after}; a closed loop waits as long in all when it gets slower, so judge --metric mean",
+        change(figure, diff)
+    )
 }
 
 pub fn draw(

@@ -7,7 +7,6 @@ use rustc_hash::FxHashMap;
 
 use crate::base::ids::ThreadIx;
 use crate::base::words::{counted, share};
-use crate::compute::activity::{Activity, runnable_reason};
 use crate::compute::analysis::Analysis;
 use crate::compute::path::step::{Part, Step};
 use crate::compute::path::subject::{Scope, Subject};
@@ -33,7 +32,7 @@ pub fn page(analysis: &Analysis, path: &Path, steps: &[Step], is_for_people: boo
         .data("pid", |step| catalog.process_of(step.thread).pid.0)
         .column("tid", "tid", |step| catalog.threads[step.thread].tid.0)
         .column("comm", "thread", |step| &catalog.threads[step.thread].comm)
-        .data("part", |step| part_name(step.part))
+        .data("part", |step| naming::part(step.part))
         .data("reason", |step| of(step).reason)
         .data("stack", |step| Some(of(step).stack.as_str()).filter(|_| !is_for_people))
         .data("merged", |step| step.count)
@@ -55,6 +54,8 @@ pub fn heading(analysis: &Analysis, Subject { scope, thread, time }: Subject) ->
         Scope::Thread => name,
         Scope::Wait => format!("a wait of {name}"),
         Scope::WorstStall => format!("the worst stall, of {name}"),
+        Scope::Span => format!("a span of {name}"),
+        Scope::Trigger => format!("the stall that fired the trigger, of {name}"),
     };
     let start = offset_text(analysis.catalog.recording_of(thread).since_start(time.start));
     format!("The critical path of {what}: {} from {start}.", time.length())
@@ -72,39 +73,15 @@ struct Words<'a>(FxHashMap<(ThreadIx, Part), Description<'a>>);
 impl<'a> Words<'a> {
     fn new(analysis: &'a Analysis, path: &Path, is_for_people: bool) -> Self {
         let describe = |&(thread, part): &(ThreadIx, Part)| {
-            let (reason, stack) = match part {
-                Part::OnCpu => (None, naming::stack_of(analysis, thread, Activity::Running, None)),
-                Part::Unknown => (None, naming::stack_of(analysis, thread, Activity::Lost, None)),
-                Part::Runnable(kind, _) => (
-                    Some(runnable_reason(kind)),
-                    naming::stack_of_wait(analysis, thread, kind, true),
-                ),
-                Part::Blocked(kind, _) => (
-                    Some(analysis.reason(kind)),
-                    naming::stack_of_wait(analysis, thread, kind, false),
-                ),
-            };
-            let reason = reason.map(|reason| analysis.classifier.name(reason));
-            let doing = if is_for_people { doing(analysis, part) } else { String::new() };
+            let comm = analysis.catalog.threads[thread].comm.to_utf8();
+            let (reason, stack) = (
+                naming::reason_of_part(analysis, part),
+                naming::stack_of_part(analysis, &comm, part),
+            );
+            let doing = if is_for_people { naming::doing(analysis, part) } else { String::new() };
             ((thread, part), Description { reason, stack, doing })
         };
         Self(path.sums.keys().map(describe).collect())
-    }
-}
-
-fn doing(analysis: &Analysis, part: Part) -> String {
-    let other = |word, actor: Option<_>| {
-        actor.map(|actor| format!(" {word} {}", naming::actor(analysis, actor))).unwrap_or_default()
-    };
-    match part {
-        Part::OnCpu => "running".into(),
-        Part::Unknown => "not seen".into(),
-        Part::Runnable(kind, _) if kind.is_throttled => "throttled".into(),
-        Part::Runnable(_, rival) => format!("waiting for a CPU{}", other("behind", rival)),
-        Part::Blocked(kind, waker) => {
-            let reason = analysis.classifier.name(analysis.reason(kind));
-            format!("{reason}{}{}", naming::place(analysis, kind), other("for", waker))
-        }
     }
 }
 
@@ -120,15 +97,6 @@ fn merged(step: &Step, doing: &str) -> String {
                 counted(step.count, "step")
             )
         }
-    }
-}
-
-fn part_name(part: Part) -> &'static str {
-    match part {
-        Part::OnCpu => "on_cpu",
-        Part::Runnable(..) => "runnable",
-        Part::Blocked(..) => "blocked",
-        Part::Unknown => "unknown",
     }
 }
 
@@ -158,7 +126,7 @@ fn sums(analysis: &Analysis, path: &Path, words: &Words, is_for_people: bool) ->
         .column("count", "steps", |(_, of)| of.2)
         .column("tid", "tid", |&((at, _), _)| thread(at).tid.0)
         .column("comm", "thread", |&((at, _), _)| &thread(at).comm)
-        .data("part", |(_, of)| part_name(of.0))
+        .data("part", |(_, of)| naming::part(of.0))
         .column("stack", "was", |&((_, text), _)| text);
     (table.finish(), format!("By thread and stack, the largest {} of {all}:", rows.len()))
 }

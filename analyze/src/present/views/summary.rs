@@ -1,13 +1,16 @@
 //! Plain `analyze`: one screen to act on.
 
-use offtrace_format::Nanos;
+use offtrace_format::{Nanos, TriggerKind};
+use serde_json::json;
 
 use super::findings::Findings;
 use crate::base::words::{counted, percent, share};
 use crate::compute::analysis::Analysis;
 use crate::compute::path::jobs::Jobs;
+use crate::compute::path::subject::Subject;
 use crate::compute::pools::Pools;
 use crate::compute::summary::{Hotspot, Summary, TimeUse};
+use crate::compute::trigger::Fired;
 use crate::compute::why::step::Vocabulary;
 use crate::ingest::slice::Wait;
 use crate::present::naming;
@@ -40,6 +43,7 @@ impl SummaryView<'_> {
         let (findings, limits) =
             (Findings { analysis, pools, findings: &summary.findings, inputs }, self.limits());
         let mut page = vec![findings.table()];
+        page.extend(summary.fired.iter().flat_map(|fired| self.trigger(fired)));
         page.extend(findings.notes());
         if summary.findings.is_empty() {
             let caveat = if limits.is_empty() { "" } else { " in what the trace shows" };
@@ -72,6 +76,35 @@ impl SummaryView<'_> {
         }
         page.extend(warnings.iter().map(|warning| Block::warning(warning)));
         page
+    }
+
+    fn trigger(&self, &Fired { trigger, subject, goes_on }: &Fired) -> [Block; 2] {
+        let (catalog, Subject { thread, time, .. }) = (self.analysis.catalog, subject);
+        let (start, kind) =
+            (catalog.recording_of(thread).since_start(time.start), trigger.kind.name());
+        let what = match trigger.kind {
+            TriggerKind::CPU => "waited for a CPU for",
+            TriggerKind::SPAN => "was in a span for",
+            _ => "waited for",
+        };
+        let text = format!(
+            "The trigger {kind}={} fired: {} {what} {}{} from {}. The first finding is about that.",
+            trigger.limit,
+            naming::thread(self.analysis, thread),
+            if goes_on { "at least " } else { "" },
+            time.length(),
+            offset_text(start),
+        );
+        let facts = json!({
+            "kind": kind,
+            "limit_ns": trigger.limit.0,
+            "tid": catalog.threads[thread].tid.0,
+            "comm": catalog.threads[thread].comm.to_utf8(),
+            "start_ns": start.0,
+            "duration_ns": time.length().0,
+            "ended": !goes_on,
+        });
+        [Block::Facts(vec![("trigger", "", Cell::Json(facts))]), Block::Note(text)]
     }
 
     /// What could hide a finding.

@@ -3,6 +3,7 @@
 use offtrace_format::Nanos;
 
 use crate::compute::findings::finding::{Detail, Finding, Kind, Stall};
+use crate::compute::spans::span::span_id;
 use crate::ingest::slice::Cause;
 use crate::model::catalog::Catalog;
 use crate::present::phrases::offset_text;
@@ -20,6 +21,7 @@ pub fn command(catalog: &Catalog, finding: &Finding, inputs: &str) -> String {
         (Kind::Deadlock, _) => ("top", "--by holder".into()),
         (_, Detail::Quota(_)) => ("top", "--by thread --reason throttled".into()),
         (_, Detail::Periodic(_)) => ("longest", format!("-t {tid} --reason cpu")),
+        (_, Detail::Span) => ("path", format!("--span {}", span_id(catalog, thread, time))),
         (_, Detail::Busy) => {
             ("path", format!("-t {tid} --from {} --until {}", offset(time.start), offset(time.end)))
         }

@@ -1,8 +1,8 @@
 //! The findings of a summary: as sentences for people, and as a table for programs.
 
-mod cause;
+pub mod cause;
 pub mod evidence;
-mod sentence;
+pub mod sentence;
 
 use serde_json::json;
 

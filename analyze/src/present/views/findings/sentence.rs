@@ -66,6 +66,10 @@ impl Sentence<'_> {
             (_, Detail::Busy) => format!(
                 "The event loop of {who} ran for {amount} without waiting for events: one long handler, or more work than it can do"
             ),
+            (_, Detail::Span) if place.is_some() => {
+                format!("A span of {who} took {amount}, and waited longest{at}{why}")
+            }
+            (_, Detail::Span) => format!("A span of {who} took {amount}{why}"),
             (_, &Detail::Saturated(pool)) => {
                 format!(
                     "{who} waited {amount}{at} while all of {} were busy{why}",

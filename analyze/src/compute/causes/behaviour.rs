@@ -3,8 +3,8 @@
 use offtrace_format::Nanos;
 use rustc_hash::FxHashMap;
 
+use super::timelines::{MAX_RETRY_RUN, Timelines, WaitIx};
 use crate::base::ids::{PoolIx, SignatureIx, ThreadIx};
-use crate::compute::causes::timelines::{MAX_RETRY_RUN, Timelines, WaitIx};
 use crate::compute::pools::Pools;
 use crate::ingest::slice::{Actor, Object, Wait};
 use crate::stacks::classify::roles::Role;

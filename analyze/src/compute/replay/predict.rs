@@ -1,0 +1,240 @@
+//! One prediction, or the reason why it would mean nothing.
+
+use std::cmp::Reverse;
+
+use offtrace_format::Nanos;
+
+use super::bottleneck::Tracer;
+use super::holds::add_holds;
+use super::player::{Outcome, Rules, play};
+use super::script::{Gate, Scripts};
+use super::timers;
+use crate::base::error::Error;
+use crate::base::ids::{GroupIx, List, Position, ThreadIx};
+use crate::base::words::{percent, share};
+use crate::base::{limits, parallel};
+use crate::compute::analysis::Analysis;
+use crate::compute::causes::context::Context;
+use crate::compute::path::shares::{Share, Shares};
+use crate::compute::path::subject::{Scope, Subject};
+use crate::compute::percentiles::Lengths;
+use crate::compute::pools::Pools;
+use crate::compute::selection::Selection;
+use crate::compute::spans::find::SpanFinder;
+use crate::compute::spans::span::{Found, Span};
+use crate::model::catalog::Parts;
+use crate::model::totals::Sum;
+use crate::query::options::Filter;
+use crate::query::what_if::WhatIf;
+
+const MAX_LOST_SHARE: f64 = 0.02;
+const MAX_THROTTLED_SHARE: f64 = 0.05;
+const MAX_FOLLOWED_SPANS: usize = 2000;
+const MAX_BOTTLENECKS: usize = 5;
+
+#[derive(Clone, Copy)]
+pub enum Goal<'a> {
+    WallTime(Subject),
+    Spans(&'a SpanFinder<'a>),
+}
+
+pub struct Prediction {
+    /// For spans, these are means.
+    pub observed: Nanos,
+    pub predicted: Nanos,
+    /// If none of the doubtful dependencies is real.
+    pub at_best: Nanos,
+    /// The largest parts of the new critical path.
+    pub bottlenecks: Vec<Share>,
+    /// Those with the most time first.
+    pub groups: Vec<GroupPrediction>,
+    pub shortened: Sum,
+    /// `None` if the trace does not say.
+    pub cpus: Option<u64>,
+    /// They are taken to tick until they are told to stop.
+    pub tickers: Vec<ThreadIx>,
+}
+
+pub struct GroupPrediction {
+    pub group: GroupIx,
+    /// Both are observed, and then predicted.
+    pub sums: [Sum; 2],
+    pub percentiles: [[Nanos; 2]; 2],
+}
+
+pub fn predict(
+    analysis: &Analysis,
+    (context, pools): (&Context, &Pools),
+    asked: &WhatIf,
+    goal: Goal,
+) -> Result<Prediction, Error> {
+    require_complete_records(analysis)?;
+    let mut scripts = Scripts::read(analysis, context, removal(analysis, asked)?.as_ref())?;
+    let spans = add_stopwatches(&mut scripts, goal)?;
+    let tickers = timers::stop_tickers(&mut scripts, pools);
+    timers::classify_timeouts(&mut scripts);
+    add_holds(&mut scripts, analysis.catalog);
+    if let Goal::Spans(_) = goal {
+        timers::keep_arrivals(&mut scripts);
+    }
+
+    let cpus = asked.cpus.map(|cpus| cpus.get().into()).or_else(|| cpu_count(analysis, &scripts));
+    let is_changed = scripts.shortened.count > 0 && asked.by_percent > 0.0;
+    // The recorded delays are all the contention that an unchanged program has.
+    let limit = cpus.filter(|_| is_changed || asked.cpus.is_some()).unwrap_or(u64::MAX);
+    let rules =
+        Rules { remainder: 1.0 - asked.by_percent / 100.0, cpus: limit, is_optimistic: false };
+    let [outcome, best] = play_both(&scripts, rules)?;
+
+    let length = |outcome: &Outcome, position: usize| {
+        let start = match goal {
+            Goal::WallTime(Subject { scope: Scope::Command, time, .. }) => time.start,
+            _ => outcome.stopwatches[2 * position],
+        };
+        outcome.stopwatches[2 * position + 1] - start
+    };
+    let mean = |length: &dyn Fn(usize) -> Nanos| {
+        Nanos((0..spans.len()).map(length).sum::<Nanos>().0 / spans.len() as u64)
+    };
+    let (shares, paced) = (Shares::default(), Nanos::ZERO);
+    let mut tracer = Tracer { scripts: &scripts, outcome: &outcome, rules, pools, shares, paced };
+    let followed = spans.iter().enumerate().step_by(spans.len().div_ceil(MAX_FOLLOWED_SPANS));
+    let weight = 1.0 / followed.len() as f64;
+    for (position, span) in followed {
+        let end = Gate { thread: span.thread, at: span.time.end };
+        tracer.follow(end, length(&outcome, position), weight);
+    }
+    let predicted = mean(&|position| length(&outcome, position));
+    if is_changed {
+        let paced = if let Goal::WallTime(_) = goal { share(tracer.paced, predicted) } else { 0.0 };
+        require_free_pace(share(scripts.throttled, analysis.catalog.duration()), paced)?;
+    }
+    Ok(Prediction {
+        observed: mean(&|position| spans[position].time.length()),
+        predicted,
+        at_best: mean(&|position| length(&best, position)).min(predicted),
+        bottlenecks: tracer.shares.ranked(analysis).into_iter().take(MAX_BOTTLENECKS).collect(),
+        groups: match goal {
+            Goal::Spans(_) => by_group(&spans, |position| length(&outcome, position)),
+            Goal::WallTime(_) => Vec::new(),
+        },
+        shortened: scripts.shortened,
+        cpus,
+        tickers,
+    })
+}
+
+/// Passes the waits that `--remove` names.
+fn removal(analysis: &Analysis, asked: &WhatIf) -> Result<Option<Selection>, Error> {
+    let Analysis { model, classifier, stacks, .. } = analysis;
+    let filter = Filter { focus: asked.remove.clone(), ..Filter::default() };
+    let selection = || Selection::new(&filter, model, classifier, &[(model, *stacks)]);
+    asked.remove.is_some().then(selection).transpose()
+}
+
+/// One at each end of what is predicted, which is returned. Wall time is one span.
+fn add_stopwatches(scripts: &mut Scripts, goal: Goal) -> Result<Vec<Span>, Error> {
+    let mut spans = Vec::new();
+    match goal {
+        Goal::WallTime(Subject { thread, time, .. }) => {
+            spans.push(Span { group: GroupIx::new(0), thread, time });
+        }
+        Goal::Spans(finder) => finder.each(|found| {
+            if let (Found::Span(span), Ok(())) = (found, limits::check_replayed(spans.len() as u64))
+            {
+                spans.push(span);
+            }
+        })?,
+    }
+    limits::check_replayed(spans.len() as u64)?;
+    for &Span { thread, time, .. } in &spans {
+        scripts.add_stopwatch(thread, time.start);
+        scripts.add_stopwatch(thread, time.end);
+        scripts.threads[thread].has_spans = matches!(goal, Goal::Spans(_));
+    }
+    if spans.is_empty() {
+        let cure = "there is no span to predict; name a thread with -t, or see `analyze spans`";
+        return Err(Error::NoMatch(cure.into()));
+    }
+    Ok(spans)
+}
+
+/// With all dependencies, and without the doubtful ones.
+fn play_both(scripts: &Scripts, rules: Rules) -> Result<[Outcome; 2], Error> {
+    let play = |is_optimistic| {
+        play(scripts, Rules { is_optimistic, ..rules }).ok_or_else(|| {
+            Error::Unpredictable("its wake-ups contradict each other; record again".into())
+        })
+    };
+    std::thread::scope(|scope| {
+        let best = parallel::spawn(scope, || play(true))?;
+        let outcome = play(false);
+        let best = parallel::join(best)?;
+        Ok([outcome?, best])
+    })
+}
+
+/// Threads that kept to one CPU, or that queued for a few while there were more, are confined.
+fn cpu_count(analysis: &Analysis, scripts: &Scripts) -> Option<u64> {
+    let catalog = analysis.catalog;
+    let online =
+        catalog.recordings.values().next().map(|it| it.header.cpus).filter(|&it| it > 0)?;
+    let total = |part: fn(&Parts) -> Nanos| {
+        catalog.threads.values().map(|thread| part(&thread.parts)).sum()
+    };
+    let has_queued = share(total(|it| it.runnable), total(|it| it.on_cpu)) >= 0.05;
+    let is_confined = scripts.cpus_seen == 1 || scripts.cpus_seen > 1 && has_queued;
+    Some(if is_confined && catalog.threads.len() > 1 {
+        scripts.cpus_seen as u64
+    } else {
+        online.into()
+    })
+}
+
+fn require_complete_records(analysis: &Analysis) -> Result<(), Error> {
+    let threads = || analysis.catalog.threads.values();
+    let lost = threads().map(|thread| thread.parts.unknown).max().unwrap_or_default();
+    let lost = share(lost, analysis.catalog.duration());
+    let (woken, ended) =
+        threads().fold((0, 0), |sum, it| (sum.0 + it.sleeps.woken, sum.1 + it.sleeps.ended));
+    Err(Error::Unpredictable(if lost > MAX_LOST_SHARE {
+        format!(
+            "{} of its time was lost, and who waited for whom then is not known; record with a larger --buffer-size, or leave that time out with --from and --until",
+            percent(lost)
+        )
+    } else if woken * 2 < ended {
+        "most of its waits have no recorded wake-up; record again with this release".into()
+    } else {
+        return Ok(());
+    }))
+}
+
+fn require_free_pace(throttled: f64, paced: f64) -> Result<(), Error> {
+    Err(Error::Unpredictable(if throttled > MAX_THROTTLED_SHARE {
+        "a CPU quota sets its pace; raise that first, or try --remove '[throttled]'".into()
+    } else if paced >= 0.5 {
+        "a timer, or the arrival of work from outside, sets its pace, so shorter waits would only leave it idle for longer; predict its spans with --spans".into()
+    } else {
+        return Ok(());
+    }))
+}
+
+fn by_group(spans: &[Span], predicted: impl Fn(usize) -> Nanos) -> Vec<GroupPrediction> {
+    let mut all = List::<GroupIx, [(Sum, Lengths); 2]>::default();
+    for (position, span) in spans.iter().enumerate() {
+        // A sum leaves out what has no length.
+        let lengths = [span.time.length(), predicted(position).max(Nanos(1))];
+        for ((sum, all), length) in all.entry(span.group).iter_mut().zip(lengths) {
+            sum.add(length);
+            all.add(length);
+        }
+    }
+    let present = Vec::from_iter(all.iter().filter(|(_, it)| it[0].0.count > 0).map(|(at, _)| at));
+    let mut groups = Vec::from_iter(present.into_iter().map(|group| {
+        let both = std::mem::take(&mut all[group]);
+        let sums = both.each_ref().map(|(sum, _)| *sum);
+        GroupPrediction { group, sums, percentiles: both.map(|(_, lengths)| lengths.percentiles()) }
+    }));
+    groups.sort_by_key(|it| Reverse(it.sums[0].time));
+    groups
+}

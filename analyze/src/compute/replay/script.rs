@@ -1,0 +1,244 @@
+//! What each thread did, in a form that can be played again. All times here are recorded ones.
+
+use offtrace_format::Nanos;
+use rustc_hash::FxHashSet;
+
+use crate::base::error::Error;
+use crate::base::ids::{List, ThreadIx};
+use crate::base::interval::Interval;
+use crate::base::limits;
+use crate::compute::analysis::Analysis;
+use crate::compute::causes::context::{Context, Traits};
+use crate::compute::selection::{Passed, Selection};
+use crate::ingest::slice::{Actor, Cause, Wait, WaitKind};
+use crate::model::catalog::{Catalog, Thread};
+use crate::model::totals::Sum;
+use crate::stacks::classify::reasons::ReasonIx;
+
+/// A wake-up this close to its waker's end is the news of that end.
+const MAX_PARTING: Nanos = Nanos::from_millis(1);
+
+/// What ends the blocked part of a pause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Something outside the recording, which takes as long as it did.
+    Outside,
+    Timeout,
+    /// That thread does, when it gets as far as it was then.
+    Thread(ThreadIx),
+    /// A timeout, unless the thread that ends the pause at this position gets there first.
+    Retry(u32),
+}
+
+/// A wait, or unknown time.
+#[derive(Clone, Copy, Debug)]
+pub struct Pause {
+    pub start: Nanos,
+    pub ready: Nanos,
+    pub end: Nanos,
+    pub ending: Ending,
+    /// Its place among the [`Kind`]s.
+    pub kind: u32,
+    /// Its blocked and its runnable part are among those to be removed.
+    pub is_shortened: [bool; 2],
+    /// It ends at its recorded time, however early it begins.
+    pub is_on_the_clock: bool,
+    /// The thread may not have needed what it waited for until much later.
+    pub is_doubtful: bool,
+}
+
+impl Pause {
+    #[inline]
+    pub fn blocked(&self) -> Nanos {
+        self.ready - self.start
+    }
+
+    #[inline]
+    pub fn runnable(&self) -> Nanos {
+        self.end - self.ready
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Kind {
+    /// `None` is unknown time.
+    pub wait: Option<WaitKind>,
+    pub traits: Option<Traits>,
+    removed: Passed,
+}
+
+/// A point that a thread has to get to.
+#[derive(Clone, Copy, Debug)]
+pub struct Gate {
+    pub thread: ThreadIx,
+    pub at: Nanos,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Stop {
+    /// The thread goes on only when another has come that far, as it had in the recording.
+    Hold { thread: ThreadIx, until: Nanos, is_doubtful: bool },
+    /// Notes the time under this number.
+    Stopwatch(u32),
+}
+
+#[derive(Default)]
+pub struct Script {
+    pub life: Interval,
+    /// The thread that forked it during the recording.
+    pub creator: Option<ThreadIx>,
+    /// Both are in time order. Between them, the thread runs.
+    pub pauses: Vec<Pause>,
+    pub stops: Vec<(Nanos, Stop)>,
+    pub has_spans: bool,
+}
+
+impl Script {
+    pub fn is_parting(&self, wake: Nanos) -> bool {
+        self.life.end - wake <= MAX_PARTING
+    }
+
+    /// The gate that ends a pause, or that cuts a retry short.
+    #[inline]
+    pub fn gate(&self, pause: &Pause) -> Option<Gate> {
+        match pause.ending {
+            Ending::Thread(thread) => Some(Gate { thread, at: pause.ready }),
+            Ending::Retry(last) => self.gate(&self.pauses[last as usize]),
+            Ending::Outside | Ending::Timeout => None,
+        }
+    }
+}
+
+pub struct Scripts {
+    pub threads: List<ThreadIx, Script>,
+    kinds: Vec<Kind>,
+    pub stopwatches: u32,
+    /// The waits that are shortened, with the time that may go.
+    pub shortened: Sum,
+    /// What of the throttled time stays.
+    pub throttled: Nanos,
+    /// On how many CPUs the threads were seen.
+    pub cpus_seen: usize,
+}
+
+impl Scripts {
+    /// `removal` passes the waits that are shortened.
+    pub fn read(
+        analysis: &Analysis,
+        context: &Context,
+        removal: Option<&Selection>,
+    ) -> Result<Self, Error> {
+        let Analysis { model, catalog, selection, .. } = analysis;
+        limits::check_replayed(model.counts.switches)?;
+        let kind = |&wait: &WaitKind| {
+            let (asked, filtered) = (removal.map(|it| it.parts(wait)), selection.parts(wait));
+            let mut removed = asked.unwrap_or_default();
+            removed.blocked &= filtered.blocked;
+            removed.runnable &= filtered.runnable;
+            Kind { wait: Some(wait), traits: context.traits(wait).copied(), removed }
+        };
+        let kinds = model.totals.kinds.iter().map(kind).chain([Kind::default()]).collect();
+        let (stopwatches, shortened, throttled, cpus_seen) = Default::default();
+        let threads = empty_scripts(catalog);
+        let mut all = Self { threads, kinds, stopwatches, shortened, throttled, cpus_seen };
+        let (unknown_kind, mut cpus) = (model.totals.kinds.len(), FxHashSet::default());
+        model.scan_forward(|segment| {
+            for wait in segment.slices.waits.iter().filter_map(|it| it.within(segment.window)) {
+                let kind = model.totals.kinds.get_index_of(&wait.kind()).unwrap_or(unknown_kind);
+                all.add(&wait, kind, model.scope.lengths.contains(&wait.length()));
+                cpus.extend(wait.cpu);
+            }
+            for unknown in &segment.slices.unknown {
+                let Interval { start, end } = unknown.time.within(segment.window);
+                let pause = plain_pause([start, end, end], Ending::Outside, unknown_kind);
+                all.threads[unknown.thread].pauses.extend((start < end).then_some(pause));
+            }
+            Ok(())
+        })?;
+        for (at, _) in catalog.threads.iter().filter(|(_, it)| it.parts.unknown > Nanos::ZERO) {
+            all.threads[at].pauses.sort_by_key(|pause| pause.start);
+        }
+        Ok(Self { cpus_seen: cpus.len(), ..all })
+    }
+
+    #[inline]
+    pub fn kind(&self, pause: &Pause) -> &Kind {
+        &self.kinds[pause.kind as usize]
+    }
+
+    /// Returns its number.
+    pub fn add_stopwatch(&mut self, thread: ThreadIx, at: Nanos) -> u32 {
+        self.threads[thread].stops.push((at, Stop::Stopwatch(self.stopwatches)));
+        self.stopwatches += 1;
+        self.stopwatches - 1
+    }
+
+    #[inline]
+    fn add(&mut self, wait: &Wait, kind: usize, has_length: bool) {
+        let Kind { traits, removed, .. } = self.kinds[kind];
+        let reason = traits.map(|traits| traits.reason);
+        let ending = match (wait.actor.filter(|_| wait.cause == Cause::Slept), reason) {
+            // Whichever thread passes the news on, the device takes the time.
+            (_, Some(ReasonIx::DISK | ReasonIx::MEMORY)) => Ending::Outside,
+            (Some(Actor::Thread(waker)), _)
+                if waker != wait.thread && wait.start < wait.ready && !self.is_gone(waker) =>
+            {
+                // A thread wakes its parent after its exit is recorded.
+                let life = &mut self.threads[waker].life;
+                life.end = life.end.max(wait.ready);
+                Ending::Thread(waker)
+            }
+            (Some(Actor::Timer | Actor::HardInterrupt), _) | (None, Some(ReasonIx::SLEEP)) => {
+                Ending::Timeout
+            }
+            _ => Ending::Outside,
+        };
+        let mut pause = plain_pause([wait.start, wait.ready, wait.end], ending, kind);
+        pause.is_shortened = [removed.blocked, removed.runnable].map(|it| it && has_length);
+        let parts = [pause.blocked(), pause.runnable()].into_iter().zip(pause.is_shortened);
+        self.shortened.add(parts.filter_map(|(time, is_on)| is_on.then_some(time)).sum());
+        if wait.is_throttled && !pause.is_shortened[1] {
+            self.throttled += pause.runnable();
+        }
+        self.threads[wait.thread].pauses.push(pause);
+    }
+
+    /// It has no time in the window.
+    fn is_gone(&self, thread: ThreadIx) -> bool {
+        self.threads[thread].life.is_empty()
+    }
+}
+
+fn empty_scripts(catalog: &Catalog) -> List<ThreadIx, Script> {
+    let script = |thread: &Thread| {
+        let was_seen = |&creator: &ThreadIx| {
+            let life = catalog.threads[creator].observed;
+            life.start < thread.observed.start && thread.observed.start <= life.end
+        };
+        let creator = thread.creator.filter(was_seen);
+        Script { life: thread.observed, creator, ..Script::default() }
+    };
+    catalog.threads.values().map(script).collect()
+}
+
+#[inline]
+fn plain_pause([start, ready, end]: [Nanos; 3], ending: Ending, kind: usize) -> Pause {
+    let (is_shortened, is_on_the_clock, is_doubtful) = Default::default();
+    Pause {
+        start,
+        ready,
+        end,
+        ending,
+        kind: kind as u32,
+        is_shortened,
+        is_on_the_clock,
+        is_doubtful,
+    }
+}
+
+#[cfg(test)]
+impl Pause {
+    pub fn timeout(start: Nanos, end: Nanos) -> Self {
+        plain_pause([start, end, end], Ending::Timeout, 0)
+    }
+}

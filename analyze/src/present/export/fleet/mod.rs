@@ -1,0 +1,4 @@
+//! Partitioned tables of many dumps: where their files go, and the tables beside the waits.
+
+pub mod dataset;
+pub mod tables;
