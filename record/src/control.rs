@@ -59,6 +59,8 @@ pub enum Notice {
     DumpFailed(String),
     /// eBPF cannot be used, for this reason, so perf events are.
     NoEbpf(String),
+    /// A span is marked in a Go program, whose goroutines move between threads.
+    SpansInGo,
 }
 
 impl fmt::Display for Notice {
@@ -113,6 +115,11 @@ impl fmt::Display for Notice {
             Self::ImportCut => {
                 write!(f, "the perf.data is cut short, and was read as far as it goes")
             }
+            Self::SpansInGo => write!(
+                f,
+                "marks belong to threads, and goroutines move between them, so a span in Go holds \
+                 only under runtime.LockOSThread"
+            ),
             Self::SizeReached => write!(f, "the recording ends at --max-size"),
             Self::Dumped(size) => write!(f, "the flight recorder wrote {size}"),
             Self::DumpFailed(cause) => write!(f, "the flight recorder goes on, but: {cause}"),

@@ -125,6 +125,14 @@ pub enum Error {
         /// The least that will do.
         needed: ByteSize,
     },
+    /// One end of a span is missing, could harm the target, or was refused by the kernel.
+    #[error("cannot probe {probe}: {cause}")]
+    Probe {
+        /// As it was given.
+        probe: Text,
+        /// Why not, and what to do.
+        cause: String,
+    },
 }
 
 impl Error {

@@ -32,8 +32,8 @@ pub fn perf_record(record: &[u8]) {
             running_period: Nanos(1),
         });
     }
-    for kind in [RingKind::Timeline, RingKind::Stacks, RingKind::Running, RingKind::SoftwareCounts]
-    {
+    use RingKind::{Marks, Running, SoftwareCounts, Stacks, Timeline};
+    for kind in [Timeline, Stacks, Running, SoftwareCounts, Marks] {
         PARSERS.with(|parsers| {
             parsers
                 .iter()

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use offtrace_format::{Nanos, Pid, Tid};
 
-use crate::{ByteSize, Error};
+use crate::{ByteSize, Error, Span};
 
 /// Whose waits are recorded.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -150,6 +150,8 @@ pub struct Options {
     /// Only this last stretch is held, in memory. It is written at the end and on
     /// [`Control::dump`](crate::Control::dump).
     pub flight_recorder: Option<Nanos>,
+    /// The spans whose ends are marked. Their probes stop every process that runs the same binary.
+    pub spans: Vec<Span>,
 }
 
 impl Options {
@@ -178,6 +180,7 @@ impl Options {
             rotate: None,
             keep: None,
             flight_recorder: None,
+            spans: Vec::new(),
         }
     }
 
@@ -210,7 +213,21 @@ impl Options {
         } else if self.user.is_some() && self.command.is_empty() {
             "--user says who the command runs as; give `-- COMMAND`"
         } else {
-            return self.check_output();
+            return self.check_spans().and_then(|()| self.check_output());
+        };
+        Err(Error::Options(problem))
+    }
+
+    fn check_spans(&self) -> Result<(), Error> {
+        let mut probes = self.spans.iter().flat_map(|span| [&span.start, &span.end]);
+        let is_repeated =
+            |(at, span): (usize, &Span)| self.spans[..at].iter().any(|of| of.name == span.name);
+        let problem = if self.spans.iter().enumerate().any(is_repeated) {
+            "two spans have one name; give each --span its own"
+        } else if self.target == Target::All && probes.any(|probe| probe.file.is_none()) {
+            "with -a, a probe must name its binary, as in --span NAME=START@FILE,END@FILE"
+        } else {
+            return Ok(());
         };
         Err(Error::Options(problem))
     }

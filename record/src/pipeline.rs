@@ -1,6 +1,6 @@
 //! Pushes each record through the stages, from time order to the file.
 
-use offtrace_format::{EventKind, Nanos, WriteError};
+use offtrace_format::{EventKind, Loss, MarksLost, Nanos, WriteError};
 
 use crate::anomaly::AnomalyKind;
 use crate::join::Joiner;
@@ -152,8 +152,9 @@ impl Pipeline {
                 EventKind::SwitchOut(_) => self.totals.switches += 1,
                 EventKind::Present(_) | EventKind::Fork(_) => self.totals.threads += 1,
                 EventKind::Exec(exec) if exec.former_tid != event.tid => self.totals.threads += 1,
-                EventKind::Loss(loss) => {
-                    self.totals.lost_events = self.totals.lost_events.saturating_add(loss.count)
+                EventKind::Loss(Loss { count, .. })
+                | EventKind::MarksLost(MarksLost { count, .. }) => {
+                    self.totals.lost_events = self.totals.lost_events.saturating_add(*count)
                 }
                 _ => {}
             }

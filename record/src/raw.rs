@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use offtrace_format::{Cpu, Descriptor, Holder, Loss, Nanos, Pid, Socket, State, Text, Tid, Waker};
+use offtrace_format::{
+    Cpu, Descriptor, Holder, Loss, MarksLost, Nanos, Pid, Socket, State, Text, Tid, Waker,
+};
 
 use crate::Counter;
 use crate::anomaly::Anomalies;
@@ -115,6 +117,9 @@ pub enum Body {
     TasksLost {
         until: Nanos,
     },
+    /// The thread has passed a breakpoint.
+    Hit(BreakpointEvent),
+    MarksLost(MarksLost),
     Probed(Box<Probed>),
     /// The interpreted functions that the thread is running.
     RunningIn(Box<RuntimeStack>),
@@ -142,7 +147,7 @@ pub enum Body {
 
 impl Raw {
     pub fn is_loss(&self) -> bool {
-        matches!(self.body, Body::Loss(_) | Body::TasksLost { .. })
+        matches!(self.body, Body::Loss(_) | Body::TasksLost { .. } | Body::MarksLost(_))
     }
 
     /// Roughly what the record holds in memory until it is processed.
@@ -159,6 +164,10 @@ impl Raw {
             }
     }
 }
+
+/// The kernel's id for the event of one breakpoint on one CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BreakpointEvent(pub u64);
 
 /// The thread that has given a CPU up.
 #[derive(Clone, Copy, Debug)]

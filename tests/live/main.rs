@@ -32,6 +32,7 @@ mod long_runs;
 mod paths;
 mod peers;
 mod privilege;
+mod probes;
 mod reasons;
 mod running;
 mod runtimes;

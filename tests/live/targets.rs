@@ -10,10 +10,10 @@ use offtrace_tests::{Lab, MS, live_lab, number, row, rows, wire};
 use crate::{CAPTURES, ONLY_PERFMON};
 
 /// A cgroup of the test's own, with one below it.
-struct Cgroup(PathBuf);
+pub struct Cgroup(PathBuf);
 
 impl Cgroup {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
         let mount =
             mounts.lines().find(|line| line.contains(" cgroup2 ")).expect("cgroup2 is mounted");
@@ -23,11 +23,11 @@ impl Cgroup {
         Self(folder)
     }
 
-    fn name(&self) -> &str {
+    pub fn name(&self) -> &str {
         self.0.file_name().unwrap().to_str().unwrap()
     }
 
-    fn admit(&self, below: &str, pid: u32) {
+    pub fn admit(&self, below: &str, pid: u32) {
         fs::write(self.0.join(below).join("cgroup.procs"), pid.to_string()).unwrap();
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use offtrace_format::{Cpu, Loss, Nanos, Ring};
+use offtrace_format::{Cpu, Loss, MarksLost, Nanos, Ring};
 
 use super::window::Window;
 use crate::backlog::{Backlog, Level};
@@ -84,6 +84,21 @@ impl Collector {
                 self.push(stamp, Body::TasksLost { until: stretch.end });
             }
         }
+    }
+
+    /// `count` marks, of any threads, are missing from this stretch.
+    pub fn lose_marks(&mut self, stretch: Range<Nanos>, count: u64) {
+        let time = stretch.start.min(self.window.end());
+        let records = self.batch.records.iter_mut().rev();
+        for raw in records.take_while(|raw| raw.is_loss()) {
+            if let Body::MarksLost(lost) = &mut raw.body {
+                raw.stamp.time = raw.stamp.time.min(time);
+                (lost.until, lost.count) = (lost.until.max(stretch.end), lost.count + count);
+                return;
+            }
+        }
+        let lost = MarksLost { until: stretch.end, count };
+        self.push(Stamp { time, ..Stamp::default() }, Body::MarksLost(lost));
     }
 
     /// While the output is stalled, the batch stays here and only its losses grow.

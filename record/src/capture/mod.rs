@@ -8,6 +8,7 @@ mod deep_waits;
 mod drain;
 mod ebpf;
 mod perf;
+pub mod probes;
 mod rate_limit;
 mod runtime_waits;
 mod targets;

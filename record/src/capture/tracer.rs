@@ -5,7 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
-use offtrace_format::{Cpu, Text, Tid};
+use offtrace_format::{Cpu, Mark, Text, Tid};
+use rustc_hash::FxHashMap;
 
 use super::deep_waits::DeepWaits;
 use super::drain::{Drain, Inputs};
@@ -14,6 +15,7 @@ use super::perf::{
     Attacher, EventFactory, LongWaits, PerfRings, RingKind, RingSizes, Rings, Switches,
     Tracepoints, counters,
 };
+use super::probes::Breakpoint;
 use super::rate_limit::HostShare;
 use super::runtime_waits::RuntimeWaits;
 use super::targets::Selection;
@@ -22,7 +24,7 @@ use crate::backlog::Backlog;
 use crate::host::cgroup::Cgroup;
 use crate::host::{clock, cpus, proc};
 use crate::probe::Prober;
-use crate::raw::{Batch, CounterGroups, SiteRequest};
+use crate::raw::{Batch, BreakpointEvent, CounterGroups, SiteRequest};
 use crate::runtimes::Runtimes;
 use crate::verdicts::Verdicts;
 use crate::{ByteSize, Capture, Control, Error, Notice, Options};
@@ -80,6 +82,7 @@ impl Tracer {
         let mut kinds = vec![RingKind::Tasks, RingKind::Timeline, RingKind::Stacks];
         kinds.extend(counters::ring_kinds(&counters));
         kinds.extend(options.on_cpu_hz.map(|_| RingKind::Running));
+        kinds.extend(options.spans.first().map(|_| RingKind::Marks));
         let mut sizes = RingSizes::new(options, cpus.len(), &kinds);
 
         let timeline_size = sizes.of(RingKind::Timeline);
@@ -162,6 +165,29 @@ impl Tracer {
         }
         self.drain.hand_over(attacher.into_events());
         Ok(())
+    }
+
+    /// Sets the breakpoints, and returns what the hits of each event stand for.
+    pub fn mark(
+        &self,
+        breakpoints: Vec<Breakpoint>,
+    ) -> Result<FxHashMap<BreakpointEvent, Box<[Mark]>>, Error> {
+        let mut attacher = Attacher::new(&self.factory, &self.rings, &self.coverage.cpus);
+        let mut marks = FxHashMap::default();
+        for breakpoint in breakpoints {
+            let events = attacher.add_breakpoint(&breakpoint).map_err(|cause| {
+                let cure = match cause.raw_os_error() {
+                    Some(libc::EACCES | libc::EPERM) => "probes need root or CAP_SYS_ADMIN",
+                    Some(libc::EMFILE) => "raise `ulimit -n`",
+                    _ => "try another probe, or leave --span out",
+                };
+                let probe = breakpoint.probe.as_str().into();
+                Error::Probe { probe, cause: format!("{cause}; {cure}") }
+            })?;
+            marks.extend(events.into_iter().map(|event| (event, breakpoint.marks.clone())));
+        }
+        self.drain.hand_over(attacher.into_events());
+        Ok(marks)
     }
 
     /// Moves on to the cgroup that has taken the recorded one's name, if there is one.

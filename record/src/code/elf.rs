@@ -30,7 +30,10 @@ const MAX_BUILD_ID_BYTES: usize = 64;
 /// The start-up code of a dynamic loader has no unwind information, and is shorter than this.
 const ENTRY_STUB_BYTES: u64 = 96;
 /// The sections that are read by name.
-const SECTIONS: [&str; 8] = [
+const SECTIONS: [&str; 11] = [
+    ".note.stapsdt",
+    ".stapsdt.base",
+    ".gcc_except_table",
     ".gnu_debuglink",
     ".gnu_debugdata",
     ".debug_frame",
@@ -52,6 +55,8 @@ pub struct Elf {
     pub segments: Vec<CodeRange>,
     /// The addresses of `.data` and `.bss`.
     pub writable: Vec<Range<u64>>,
+    /// What is loaded from the file and is no code, and whether it is writable.
+    data: Vec<(CodeRange, bool)>,
     /// `.symtab`, or else `.dynsym`, and its names.
     symbol_sections: Option<(Range<u64>, Range<u64>)>,
     /// `.dynsym` and its names.
@@ -72,6 +77,8 @@ enum Source {
 pub enum SymbolKind {
     Function,
     Variable,
+    /// What is surely a function, under each of its names.
+    Callable,
 }
 
 impl Elf {
@@ -93,19 +100,26 @@ impl Elf {
         }
         let extent = |(start, size): (u64, u64)| start..start.saturating_add(size);
         let programs = header.program_headers(LE, data).ok()?;
+        let loaded = |of: &Header::ProgramHeader| {
+            let (offset, size) = of.file_range(LE);
+            CodeRange { offset, size, address: of.p_vaddr(LE).into() }
+        };
         let segments = programs
             .iter()
             .filter(|of| of.p_type(LE) == elf::PT_LOAD && of.p_flags(LE).contains(elf::PF_X))
-            .map(|of| {
-                let (offset, size) = of.file_range(LE);
-                CodeRange { offset, size, address: of.p_vaddr(LE).into() }
-            })
+            .map(loaded)
             .take(MAX_CODE_SEGMENTS)
             .collect();
         let writable = programs
             .iter()
             .filter(|of| of.p_type(LE) == elf::PT_LOAD && of.p_flags(LE).contains(elf::PF_W))
             .map(|of| extent((of.p_vaddr(LE).into(), of.p_memsz(LE).into())))
+            .take(MAX_CODE_SEGMENTS)
+            .collect();
+        let data_segments = programs
+            .iter()
+            .filter(|of| of.p_type(LE) == elf::PT_LOAD && !of.p_flags(LE).contains(elf::PF_X))
+            .map(|of| (loaded(of), of.p_flags(LE).contains(elf::PF_W)))
             .take(MAX_CODE_SEGMENTS)
             .collect();
         let few = header.shnum(LE, data).is_ok_and(|count| count as usize <= MAX_HEADERS);
@@ -151,6 +165,7 @@ impl Elf {
             entry,
             segments,
             writable,
+            data: data_segments,
             symbol_sections,
             exports,
             eh_frame,
@@ -164,6 +179,34 @@ impl Elf {
     /// The address that the file's own tables use for an offset into its code.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         self.segments.iter().find_map(|segment| segment.address_of(offset))
+    }
+
+    /// The file offset of the code at one of the file's own addresses.
+    pub fn code_offset_of(&self, address: u64) -> Option<u64> {
+        self.segments.iter().find_map(|segment| offset_in(segment, address))
+    }
+
+    /// The same for writable data.
+    pub fn data_offset_of(&self, address: u64) -> Option<u64> {
+        let mut writable = self.data.iter().filter(|(_, is_writable)| *is_writable);
+        writable.find_map(|(segment, _)| offset_in(segment, address))
+    }
+
+    /// The address of one of the `SECTIONS`.
+    pub fn section_address(&self, name: &str) -> Option<u64> {
+        let offset = self.extent(name)?.start;
+        let mut loaded = self.data.iter().map(|(segment, _)| segment).chain(&self.segments);
+        loaded.find_map(|segment| segment.address_of(offset))
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        self.extent(name).is_some()
+    }
+
+    /// Whether a symbol that it defines or imports has this in its name.
+    pub fn mentions(&self, name: &str) -> bool {
+        let names = self.symbol_sections.clone().and_then(|(_, names)| self.read(names));
+        names.is_some_and(|names| memmem::find(&names, name.as_bytes()).is_some())
     }
 
     pub fn is_entry_stub(&self, offset: u64) -> bool {
@@ -201,7 +244,7 @@ impl Elf {
     }
 
     pub fn is_go(&self) -> bool {
-        self.extent(".go.buildinfo").is_some()
+        self.has_section(".go.buildinfo")
     }
 
     /// The name of its separate debug file.
@@ -251,14 +294,19 @@ impl Elf {
                 false => entries::<elf::Sym32<LittleEndian>>(&symbols, kind),
             };
             let table = SymbolTable::new(entries?, self.read(names)?);
-            Some(if kind == SymbolKind::Variable {
-                table.without_other_names()
-            } else {
-                table.with_twins()
+            Some(match kind {
+                SymbolKind::Function => table.with_twins(),
+                SymbolKind::Variable => table.without_other_names(),
+                SymbolKind::Callable => table,
             })
         };
         read().unwrap_or_default()
     }
+}
+
+fn offset_in(segment: &CodeRange, address: u64) -> Option<u64> {
+    let distance = address.checked_sub(segment.address).filter(|&bytes| bytes < segment.size)?;
+    segment.offset.checked_add(distance)
 }
 
 pub fn build_id_of(file: &File) -> Option<Vec<u8>> {
@@ -287,6 +335,7 @@ fn entries<Symbol: Sym<Endian = LittleEndian>>(
         let is_wanted = match kind {
             SymbolKind::Function => [elf::STT_FUNC, elf::STT_NOTYPE].contains(&symbol.st_type()),
             SymbolKind::Variable => symbol.st_type() == elf::STT_OBJECT,
+            SymbolKind::Callable => symbol.st_type() == elf::STT_FUNC,
         };
         let size = u32::try_from(symbol.st_size(LE).into()).ok()?;
         (is_wanted && size > 0 && !symbol.is_undefined(LE)).then(|| Entry {

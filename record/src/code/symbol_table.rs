@@ -84,6 +84,12 @@ impl SymbolTable {
         })
     }
 
+    /// Each symbol's extent and name.
+    pub fn iter(&self) -> impl Iterator<Item = (Range<u64>, &[u8])> {
+        let extent = |entry: &Entry| entry.start..entry.start.saturating_add(entry.size.into());
+        self.entries.iter().map(move |entry| (extent(entry), self.name(entry)))
+    }
+
     fn name(&self, entry: &Entry) -> &[u8] {
         let rest = self.names.get(entry.name_at as usize..).unwrap_or_default();
         until_nul(&rest[..rest.len().min(MAX_TEXT_BYTES)])

@@ -1,6 +1,7 @@
 //! Hands each record to the part of the join that it concerns.
 
-use offtrace_format::{EventKind, Loss, Nanos, Object, Pid, Ring, Tid};
+use offtrace_format::{EventKind, Loss, Mark, Nanos, Object, Pid, Ring, Tid};
+use rustc_hash::FxHashMap;
 
 use super::counts::CounterSums;
 use super::lifecycle::Lifecycle;
@@ -19,11 +20,13 @@ use crate::host::proc::Identity;
 use crate::intern::{Definitions, Interner};
 use crate::order::Input;
 use crate::probe::{Inspector, Request};
-use crate::raw::{Body, CounterGroups, MappedFile, Raw, Stamp};
+use crate::raw::{Body, BreakpointEvent, CounterGroups, MappedFile, Raw, Stamp};
 
 pub struct Joiner {
     pub output: Output,
     pub stacks: StackBuilder,
+    /// What a hit of each breakpoint stands for.
+    pub marks: FxHashMap<BreakpointEvent, Box<[Mark]>>,
     inspector: Box<dyn Inspector>,
     scope: Scope,
     tasks: Tasks,
@@ -39,6 +42,7 @@ impl Joiner {
         Self {
             output: Output::default(),
             stacks: StackBuilder::new(interner),
+            marks: FxHashMap::default(),
             inspector,
             tasks: Tasks::new(scope.has_global_ids, scope.verdicts.clone()),
             scope,
@@ -192,7 +196,15 @@ impl Joiner {
                     &mut self.output,
                 );
             }
+            Body::MarksLost(lost) => self.output.emit(&stamp, EventKind::MarksLost(lost)),
             _ if !stamp.is_visible() => {}
+            // Every process that runs the binary hits its breakpoints.
+            Body::Hit(event) => {
+                let marks = self.marks.get(&event).filter(|_| self.tasks.has_thread(&stamp));
+                for &mark in marks.into_iter().flatten() {
+                    self.output.emit(&stamp, EventKind::Mark(mark));
+                }
+            }
             Body::Sample(sample) => self.cpus.of(&stamp).sample = Some((stamp, sample)),
             Body::SwitchIn(predecessor) => {
                 let is_recorded = self.lifecycle().is_traced(&stamp);

@@ -1,8 +1,8 @@
 //! Remembers what the trace has said about each live thread, so that a new segment can repeat it.
 
 use offtrace_format::{
-    Cpu, Event, EventKind, Holder, LastSeen, Loss, Nanos, Object, Pid, Present, Ring, Sample,
-    StackId, State, Text, Tid,
+    Cpu, Event, EventKind, Holder, LastSeen, Loss, MarksLost, Nanos, Object, Pid, Present, Ring,
+    Sample, StackId, State, Text, Tid,
 };
 use rustc_hash::FxHashMap;
 
@@ -23,6 +23,7 @@ pub struct ThreadStates {
     lost_until: FxHashMap<Cpu, Nanos>,
     /// The latest of those.
     any_lost_until: Nanos,
+    marks_lost_until: Nanos,
 }
 
 impl ThreadStates {
@@ -78,6 +79,9 @@ impl ThreadStates {
                 self.holders
                     .insert(tid, ((**holder).clone(), self.threads.contains_key(&holder.tid)));
             }
+            EventKind::MarksLost(lost) => {
+                self.marks_lost_until = self.marks_lost_until.max(lost.until)
+            }
             EventKind::Exit => self.remove(tid),
             EventKind::Comm(comm) => self.update(tid, |thread| thread.comm = comm.clone()),
             EventKind::Title(text) => self.update_process(tid, |of| of.title = Some(text.clone())),
@@ -125,6 +129,10 @@ impl ThreadStates {
         }
         for (&cpu, &until) in self.lost_until.iter().filter(|(_, until)| **until > time) {
             push(cpu, Tid(0), EventKind::Loss(Loss { ring: Ring::Timeline, until, count: 0 }));
+        }
+        if self.marks_lost_until > time {
+            let lost = MarksLost { until: self.marks_lost_until, count: 0 };
+            push(Cpu(0), Tid(0), EventKind::MarksLost(lost));
         }
         events
     }

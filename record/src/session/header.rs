@@ -58,6 +58,7 @@ pub fn describe(options: &Options, coverage: &Coverage, start: Nanos) -> Header 
         options: settings
             .into_iter()
             .chain(counters)
+            .chain(options.spans.iter().map(|span| ("span", Text::new(span.to_string()))))
             .map(|(name, value)| (name.into(), value))
             .collect(),
         tracepoints: coverage.formats.clone(),

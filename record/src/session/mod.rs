@@ -10,7 +10,7 @@ mod launch;
 use std::sync::mpsc::channel;
 
 use crate::backlog::Backlog;
-use crate::capture::{Coverage, Outlets, Selection, Tracer};
+use crate::capture::{Coverage, Outlets, Selection, Tracer, probes};
 use crate::code::KernelSymbols;
 use crate::host::account::Account;
 use crate::host::{clock, memory, privilege, proc};
@@ -67,6 +67,7 @@ pub fn record(options: &Options, control: &Control) -> Result<Outcome, Error> {
     let descriptor_limit = privilege::raise_descriptor_limit();
 
     let mut notices = Vec::new();
+    let breakpoints = probes::resolve(options, selection.as_ref(), account.as_ref(), &mut notices)?;
     let (backlog, verdicts, (sender, batches)) = (Backlog::default(), Verdicts::new(), channel());
     let runtimes = Runtimes::default();
     let outlets = Outlets {
@@ -91,6 +92,7 @@ pub fn record(options: &Options, control: &Control) -> Result<Outcome, Error> {
     let scope = scope(options, &tracer.coverage, verdicts);
     let mut joiner = Joiner::new(scope, interner, Box::new(ProcInspector::new(prober, sockets)));
     joiner.stacks.runtimes = (options.unwind != crate::Unwind::None).then_some(runtimes);
+    joiner.marks = tracer.mark(breakpoints)?;
     joiner.count(tracer.coverage.counters.clone());
     let existing = selection.as_ref().map(Selection::recorded_tasks).unwrap_or_default();
     let _jit_maps = options.jit.then(|| jit::DotnetMaps::enable(&existing, &mut notices));

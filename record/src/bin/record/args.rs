@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use clap::{ArgGroup, CommandFactory, Parser, ValueEnum};
 use clap_complete::Shell;
 use offtrace_format::{IdList, Nanos, Pid, Tid};
-use offtrace_record::{ByteSize, Capture, Counter, Options, Output, Target, Unwind};
+use offtrace_record::{ByteSize, Capture, Counter, Options, Output, Span, Target, Unwind};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,6 +16,8 @@ Examples:
   record -a -o host.trace -- sleep 5  the whole host, while a command runs
   record -G system.slice/db.service --flight-recorder 30s
                                       the last half minute, written on SIGUSR1
+  record -p 1234 --span request=handle,handle%return
+                                      with each call of a function marked
   record --import perf.data           what perf recorded
 
 TIME is 250ms, 1.5s or 2m; a bare number is seconds. SIZE takes K, M or G.
@@ -24,7 +26,7 @@ With a command, the exit status is the command's. The recorder's own failure is 
 const COUNTERS_HELP: &str = "Count these for each thread: task-clock, page-faults, context-switches, \
                              cpu-migrations, cycles, instructions, cache-misses";
 
-const LIVE_ONLY: [&str; 15] = [
+const LIVE_ONLY: [&str; 16] = [
     "capture",
     "command",
     "no_children",
@@ -40,6 +42,7 @@ const LIVE_ONLY: [&str; 15] = [
     "on_cpu",
     "counters",
     "jit",
+    "span",
 ];
 
 /// Record why threads wait, into a trace for `analyze`.
@@ -123,6 +126,9 @@ struct Args {
     /// Make .NET, Node.js and Python write the names of their JIT code
     #[arg(long)]
     jit: bool,
+    /// Mark each span between two probes: usdt:PROVIDER:NAME, FUNCTION or FUNCTION%return, each with an optional @FILE
+    #[arg(long, value_name = "NAME=START,END")]
+    span: Vec<Span>,
 
     /// Print completions for this shell
     #[arg(long, value_name = "SHELL", exclusive = true, ignore_case = true)]
@@ -245,6 +251,7 @@ impl Args {
         options.max_stack_rate = self.max_stack_rate.map_or(options.max_stack_rate, |rate| rate.0);
         (options.on_cpu_hz, options.counters, options.jit) = (self.on_cpu, self.counters, self.jit);
         (options.user, options.owner) = (self.user, sudo_caller());
+        options.spans = self.span;
         options.command_lines = !self.no_cmdline;
         (options.max_size, options.flight_recorder) = (self.max_size, self.flight_recorder);
         (options.rotate, options.keep) = (self.rotate, self.keep);

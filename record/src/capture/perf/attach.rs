@@ -12,9 +12,12 @@ use rustix::process::{Resource, getrlimit};
 use super::events::{EventFactory, Reach};
 use super::parse::{RingKind, Switches};
 use super::rings::Rings;
+use super::uprobes;
 use crate::Notice;
+use crate::capture::probes::Breakpoint;
 use crate::capture::targets::Selection;
 use crate::host::cgroup::Cgroup;
+use crate::raw::BreakpointEvent;
 
 /// Threads born while attaching need another round. A target that breeds faster than that gets
 /// CPU-wide events.
@@ -150,6 +153,17 @@ impl<'a> Attacher<'a> {
                 self.attached.truncate(before);
             }
         }
+    }
+
+    /// Returns the id of each CPU's event.
+    pub fn add_breakpoint(&mut self, breakpoint: &Breakpoint) -> io::Result<Vec<BreakpointEvent>> {
+        let cpus = self.cpus;
+        let add = |&cpu| {
+            let event = uprobes::open(self.factory, &breakpoint.binary, breakpoint.place, cpu)?;
+            let id = BreakpointEvent(event.id()?);
+            self.keep(event, cpu, RingKind::Marks, Role::Always).map(|()| id)
+        };
+        cpus.iter().map(add).collect()
     }
 
     /// Returns false when events for each thread will not do.

@@ -10,6 +10,7 @@ mod ring_set;
 mod rings;
 mod sampling;
 mod tracepoints;
+mod uprobes;
 mod wakers;
 
 pub use attach::{Attached, Attacher};

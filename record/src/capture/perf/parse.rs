@@ -10,8 +10,8 @@ use rustc_hash::FxBuildHasher;
 
 use crate::perf_record::{Bytes, Parsed, call_chain, side_record, stack_copy};
 use crate::raw::{
-    Body, Counts, Departure, GlobalTid, Operand, Registers, SiteKey, StackSnapshot, Stamp,
-    SwitchSample,
+    Body, BreakpointEvent, Counts, Departure, GlobalTid, Operand, Registers, SiteKey,
+    StackSnapshot, Stamp, SwitchSample,
 };
 use crate::tracepoint::{ClueLayout, SwitchLayout, WakingLayout};
 
@@ -35,6 +35,8 @@ pub enum RingKind {
     Running,
     SoftwareCounts,
     HardwareCounts,
+    /// The hits of breakpoints, whose records also name their event.
+    Marks,
 }
 
 impl RingKind {
@@ -87,12 +89,15 @@ impl Parser {
         let mut bytes = Bytes(record);
         let (record_type, misc, _size) = (bytes.u32()?, bytes.u16()?, bytes.u16()?);
         if record_type != abi::PERF_RECORD_SAMPLE {
-            let (body, trailer) = bytes.0.split_last_chunk::<16>()?;
+            let id_bytes = if kind == RingKind::Marks { 8 } else { 0 };
+            let rest = bytes.take(bytes.0.len().checked_sub(id_bytes)?)?;
+            let (body, trailer) = rest.split_last_chunk::<16>()?;
             return side_record(record_type, misc, Bytes(body), stamp(&mut Bytes(trailer), cpu)?);
         }
         let mut stamp = stamp(&mut bytes, cpu)?;
         let body = match kind {
             RingKind::Tasks => None,
+            RingKind::Marks => Some(Body::Hit(BreakpointEvent(bytes.u64()?))),
             RingKind::Timeline => return Some((stamp, self.timeline_sample(bytes, &stamp)?)),
             RingKind::Stacks | RingKind::Running => {
                 self.stack_sample(bytes, &mut stamp, kind, keep)?

@@ -159,7 +159,9 @@ impl RingReader {
 }
 
 fn report_loss(ring: &MappedRing, stretch: Range<Nanos>, count: u64, collector: &mut Collector) {
-    if ring.kind == RingKind::Tasks && !stretch.is_empty() {
+    if ring.kind == RingKind::Marks {
+        return collector.lose_marks(stretch, count);
+    } else if ring.kind == RingKind::Tasks && !stretch.is_empty() {
         collector.lose_tasks(ring.cpu, stretch.clone());
     }
     collector.lose(ring.cpu, ring.kind.ring(), stretch, count);
@@ -255,6 +257,7 @@ impl Round<'_> {
     fn push(&mut self, stamp: Stamp, body: Body) {
         let subject = match &body {
             Body::SwitchIn(_) | Body::SwitchOut { .. } if !stamp.is_visible() => return,
+            Body::Hit(_) => Some(stamp.tid),
             Body::SwitchIn(_) | Body::SwitchOut { .. }
                 if self.parser.switches == Switches::FromSamples =>
             {

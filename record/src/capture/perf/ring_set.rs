@@ -59,7 +59,9 @@ impl PerfRings {
 
     /// New events of a cgroup take the place of those of its predecessor.
     pub fn adopt(&mut self, events: Vec<Attached>) {
-        self.events.retain(|old| !old.is_of_cgroup);
+        if events.iter().any(|new| new.is_of_cgroup) {
+            self.events.retain(|old| !old.is_of_cgroup);
+        }
         self.samplings().for_each(|sampling| sampling.apply(&events));
         self.events.extend(events);
     }

@@ -68,7 +68,7 @@ impl RingSizes {
 fn eighths(kind: RingKind) -> u64 {
     match kind {
         RingKind::Stacks => 8,
-        RingKind::Tasks => 1,
+        RingKind::Tasks | RingKind::Marks => 1,
         _ => 2,
     }
 }
