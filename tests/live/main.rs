@@ -33,6 +33,7 @@ mod paths;
 mod peers;
 mod predictions;
 mod privilege;
+mod probes;
 mod reasons;
 mod running;
 mod runtimes;
