@@ -1,11 +1,13 @@
 //! The handle through which other threads watch and end a recording.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use offtrace_format::{Cpu, Nanos};
 
+use crate::host::path_text;
 use crate::{ByteSize, Counter};
 
 /// How much has been recorded.
@@ -61,6 +63,18 @@ pub enum Notice {
     NoEbpf(String),
     /// A span is marked in a Go program, whose goroutines move between threads.
     SpansInGo,
+    /// The dump at the end of a recording with triggers is left out, for this reason.
+    LastDumpFailed(String),
+    /// A trigger has fired, and its dump is written.
+    #[non_exhaustive]
+    Triggered {
+        /// What fired, in words.
+        cause: String,
+        /// The dump.
+        path: PathBuf,
+        /// Its size.
+        size: ByteSize,
+    },
 }
 
 impl fmt::Display for Notice {
@@ -122,6 +136,10 @@ impl fmt::Display for Notice {
             ),
             Self::SizeReached => write!(f, "the recording ends at --max-size"),
             Self::Dumped(size) => write!(f, "the flight recorder wrote {size}"),
+            Self::Triggered { cause, path, size } => {
+                write!(f, "{cause}; wrote {size} to {}", path_text(path))
+            }
+            Self::LastDumpFailed(cause) => write!(f, "the last stretch is not written: {cause}"),
             Self::DumpFailed(cause) => write!(f, "the flight recorder goes on, but: {cause}"),
             Self::SmallRings(size) => write!(
                 f,

@@ -133,6 +133,24 @@ pub enum Error {
         /// Why not, and what to do.
         cause: String,
     },
+    /// The focus of the triggers is no regular expression.
+    #[error(
+        "--trigger-focus {pattern} is no regular expression: {cause}; put \\ before ( [ * + or ?"
+    )]
+    Focus {
+        /// As it was given.
+        pattern: Text,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// A dump does not fit under the limit on the size of all.
+    #[error("a dump needs {needed}, and --max-size leaves it {room}; raise that")]
+    NoRoom {
+        /// The least that holds what the dump is for.
+        needed: ByteSize,
+        /// What it may take.
+        room: ByteSize,
+    },
 }
 
 impl Error {

@@ -3,7 +3,7 @@
 //! Data flows one way, and each stage has a module:
 //!
 //! ```text
-//! capture and probe, or import -> order -> join -> unwind -> intern -> output
+//! capture and probe, or import -> order -> join -> unwind -> intern -> watch and output
 //! ```
 //!
 //! This attaches to a process for two seconds, and prints each thread's waits. It needs root. It
@@ -85,8 +85,10 @@ mod size;
 mod socket;
 mod span;
 mod tracepoint;
+mod trigger;
 mod unwind;
 mod verdicts;
+mod watch;
 
 pub use control::{Control, Notice, Totals};
 pub use error::{Error, ImportError};
@@ -94,3 +96,4 @@ pub use options::{Capture, Counter, Options, Output, Target, Unwind};
 pub use session::{Ability, Launched, Outcome, check, record};
 pub use size::{ByteSize, ParseSizeError};
 pub use span::{ParseSpanError, Span};
+pub use trigger::{ParseTriggerError, Trigger};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use offtrace_format::{Nanos, Pid, Tid};
 
-use crate::{ByteSize, Error, Span};
+use crate::{ByteSize, Error, Span, Trigger};
 
 /// Whose waits are recorded.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -152,6 +152,13 @@ pub struct Options {
     pub flight_recorder: Option<Nanos>,
     /// The spans whose ends are marked. Their probes stop every process that runs the same binary.
     pub spans: Vec<Span>,
+    /// The stalls that make the flight recorder write a dump, to `FILE.000001` and so on.
+    /// [`max_size`](Self::max_size) then bounds all dumps together.
+    pub triggers: Vec<Trigger>,
+    /// A regular expression. Only a stall with a function that matches fires, or a span so named.
+    pub trigger_focus: Option<String>,
+    /// The least time from one firing to the next.
+    pub cooldown: Nanos,
 }
 
 impl Options {
@@ -181,6 +188,9 @@ impl Options {
             keep: None,
             flight_recorder: None,
             spans: Vec::new(),
+            triggers: Vec::new(),
+            trigger_focus: None,
+            cooldown: Nanos::from_millis(30_000),
         }
     }
 
@@ -213,7 +223,7 @@ impl Options {
         } else if self.user.is_some() && self.command.is_empty() {
             "--user says who the command runs as; give `-- COMMAND`"
         } else {
-            return self.check_spans().and_then(|()| self.check_output());
+            return self.check_spans().and(self.check_triggers()).and(self.check_output());
         };
         Err(Error::Options(problem))
     }
@@ -232,6 +242,22 @@ impl Options {
         Err(Error::Options(problem))
     }
 
+    fn check_triggers(&self) -> Result<(), Error> {
+        let takes_numbers = match &self.output {
+            Output::File(path) => path.metadata().ok().is_none_or(|found| found.is_file()),
+            Output::Stdout => false,
+        };
+        let problem = match self.triggers.is_empty() {
+            true if self.trigger_focus.is_some() => "--trigger-focus narrows a --trigger; give one",
+            false if self.flight_recorder.is_none() => {
+                "--trigger writes what the flight recorder holds; add --flight-recorder 30s"
+            }
+            false if !takes_numbers => "--trigger writes numbered files; name them with -o FILE",
+            _ => return Ok(()),
+        };
+        Err(Error::Options(problem))
+    }
+
     fn check_output(&self) -> Result<(), Error> {
         let problem = if self.max_size.is_some_and(|size| size < ByteSize(16 << 10)) {
             "--max-size must be at least 16K"
@@ -242,7 +268,7 @@ impl Options {
         {
             "--rotate and --flight-recorder take at least 100ms"
         } else if self.flight_recorder.is_some()
-            && (self.rotate.is_some() || self.max_size.is_some())
+            && (self.rotate.is_some() || self.max_size.is_some() && self.triggers.is_empty())
         {
             "--flight-recorder bounds its own size; leave out --rotate and --max-size"
         } else if self.rotate.is_some() && self.output == Output::Stdout {

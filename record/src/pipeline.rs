@@ -5,7 +5,8 @@ use offtrace_format::{EventKind, Loss, MarksLost, Nanos, WriteError};
 use crate::anomaly::AnomalyKind;
 use crate::join::Joiner;
 use crate::order::Input;
-use crate::output::{Break, Segments, ThreadStates};
+use crate::output::{Break, Dump, Occasion, Segments, ThreadStates};
+use crate::watch::{Firing, Watcher};
 use crate::{ByteSize, Error, Totals};
 
 /// The stages before the recording starts. They only learn what each thread is doing, so that the
@@ -35,13 +36,15 @@ pub struct Pipeline {
     pub totals: Totals,
     pub start: Nanos,
     segments: Segments,
+    /// Present where there are triggers.
+    pub watcher: Option<Watcher>,
     /// The time of the last input, once the recording has started.
     now: Option<Nanos>,
 }
 
 impl Pipeline {
     pub fn new(stages: Prelude, segments: Segments, start: Nanos) -> Self {
-        Self { stages, totals: Totals::default(), start, segments, now: None }
+        Self { stages, totals: Totals::default(), start, segments, watcher: None, now: None }
     }
 
     pub fn joiner(&mut self) -> &mut Joiner {
@@ -78,6 +81,7 @@ impl Pipeline {
         let now = self.move_clock(horizon)?;
         self.joiner().tick(now);
         self.write_events()?;
+        self.watch(now)?;
         if self.is_full() {
             return Ok(());
         } else if let Some(cause) = self.segments.break_due(now) {
@@ -95,13 +99,31 @@ impl Pipeline {
     /// Writes what the flight recorder holds. The inner error leaves the recording unharmed.
     pub fn dump(
         &mut self,
+        occasion: Occasion,
         unix_at: impl FnOnce(Nanos) -> Nanos,
-    ) -> Result<Result<ByteSize, Error>, Error> {
+    ) -> Result<Result<Dump, Error>, Error> {
         let now = self.move_clock(self.start)?;
         self.end_segment(now)?;
-        let size = self.segments.dump(now).map(ByteSize);
+        let dump = self.segments.dump(now, occasion);
         self.next_segment(Break::Dump, now, unix_at(now))?;
-        Ok(size)
+        Ok(dump)
+    }
+
+    /// The firing whose dump is to be written now. With `end`, the recording ends there.
+    pub fn take_firing(&mut self, end: Option<Nanos>) -> Result<Option<Firing>, WriteError> {
+        if self.watcher.is_none() {
+            return Ok(None);
+        }
+        let now = self.move_clock(end.unwrap_or(self.start))?;
+        if end.is_some() {
+            self.watch(now)?;
+        }
+        Ok(self.watcher.as_mut().and_then(|watcher| watcher.take_due(now, end.is_some())))
+    }
+
+    fn watch(&mut self, now: Nanos) -> Result<(), WriteError> {
+        let Some(fired) = self.watcher.as_mut().and_then(|of| of.tick(now)) else { return Ok(()) };
+        self.segments.write(&fired, None, &mut self.stages.joiner.stacks.interner.definitions)
     }
 
     pub fn finish(mut self, end: Nanos) -> Result<Totals, Error> {
@@ -128,6 +150,13 @@ impl Pipeline {
         let earlier = joiner.begin_segment(now, threads.awaited_objects(), threads.holders());
         let definitions = &mut joiner.stacks.interner.definitions;
         let events = threads.restate(now, |id| definitions.carry_over(&earlier, id));
+        if let Some(watcher) = &mut self.watcher {
+            watcher.begin_segment();
+            // It has seen all that later segments repeat.
+            for event in events.iter().filter(|_| self.now.is_none()) {
+                watcher.observe(event, None, definitions);
+            }
+        }
         self.segments.restate(&events, definitions)
     }
 
@@ -159,7 +188,13 @@ impl Pipeline {
                 _ => {}
             }
             threads.observe(&event);
-            self.segments.write(&event, site, &mut joiner.stacks.interner.definitions)?;
+            let definitions = &mut joiner.stacks.interner.definitions;
+            self.segments.write(&event, site, definitions)?;
+            if let Some(fired) =
+                self.watcher.as_mut().and_then(|of| of.observe(&event, site, definitions))
+            {
+                self.segments.write(&fired, None, definitions)?;
+            }
         }
         Ok(())
     }

@@ -35,6 +35,9 @@ pub fn probe(tool: &str) -> &'static str {
             "for minor in 9 10 12 13 14; do python3.$minor -V || exit; done; /usr/bin/python3 -V"
         }
         "redis-server" => "redis-server --version",
+        "systemd-analyze" => {
+            "systemd-analyze --version && test -e /lib/systemd/system/postgresql@.service"
+        }
         "/usr/bin/python3" => "/usr/bin/python3 -c 'from queue import SimpleQueue'",
         "xz" => "xz --version",
         _ => panic!("add a probe for {tool}"),

@@ -41,6 +41,7 @@ mod spans;
 mod stacks;
 mod symbols;
 mod targets;
+mod triggers;
 mod unwinding;
 
 const CAPTURES: [&str; 2] = ["--capture ebpf", "--capture perf"];

@@ -84,11 +84,10 @@ impl ProbedFile {
         self.elf.is_go()
     }
 
-    /// The C library and its like, which nearly every process maps.
     pub fn is_system_library(&self) -> bool {
-        let name = self.path.as_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        let heads = ["libc.", "libc-2", "libpthread", "ld-linux", "ld-2.", "ld-musl", "libgcc_s."];
-        heads.iter().any(|head| name.starts_with(head.as_bytes()))
+        is_system_library(
+            self.path.as_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default(),
+        )
     }
 
     /// Empty if the file does not have the probe.
@@ -184,6 +183,12 @@ impl ProbedFile {
             },
         }
     }
+}
+
+/// The C library and its like, which nearly every process maps.
+pub fn is_system_library(file_name: &[u8]) -> bool {
+    let heads = ["libc.", "libc-2", "libpthread", "ld-linux", "ld-2.", "ld-musl", "libgcc_s."];
+    heads.iter().any(|head| file_name.starts_with(head.as_bytes()))
 }
 
 /// From Linux 6.11 a return probe makes a system call of its own in the target. Until 6.12.14 and

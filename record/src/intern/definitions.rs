@@ -61,6 +61,18 @@ impl Definitions {
         &self.stacks.entries[id.0 as usize]
     }
 
+    pub fn frame_by_id(&self, id: FrameId) -> &Frame {
+        &self.frames.entries[id.0 as usize]
+    }
+
+    pub fn symbol_by_id(&self, id: SymbolId) -> &Symbol {
+        &self.symbols.entries[id.0 as usize]
+    }
+
+    pub fn module_by_id(&self, id: ModuleId) -> &Module {
+        &self.modules.entries[id.0 as usize]
+    }
+
     /// Defines a stack of an earlier segment again, with all that it refers to.
     pub fn carry_over(&mut self, earlier: &Self, id: StackId) -> StackId {
         let stack = earlier.stack_by_id(id);
@@ -71,11 +83,11 @@ impl Definitions {
     }
 
     fn carry_frame(&mut self, earlier: &Self, id: FrameId) -> FrameId {
-        let mut frame = earlier.frames.entries[id.0 as usize].clone();
+        let mut frame = earlier.frame_by_id(id).clone();
         if let Frame::Code { module, symbol, .. } = &mut frame {
-            *module = self.module(earlier.modules.entries[module.0 as usize].clone());
+            *module = self.module(earlier.module_by_id(*module).clone());
             *symbol = symbol.map(|id| {
-                let symbol = earlier.symbols.entries[id.0 as usize].clone();
+                let symbol = earlier.symbol_by_id(id).clone();
                 self.symbol(Symbol { module: *module, ..symbol })
             });
         }

@@ -7,9 +7,9 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use offtrace_format::WriteError;
+use offtrace_format::{Tid, WriteError};
 
-use crate::host::path_text;
+use crate::host::{path_text, proc};
 use crate::{Error, Output};
 
 pub struct Destination {
@@ -93,6 +93,29 @@ impl Drop for Staged {
             let _ = fs::remove_file(passing);
         }
     }
+}
+
+/// Removes what a recorder that was killed amid a dump of `base` has left under a passing name.
+pub fn remove_abandoned(base: &Path) {
+    let Some(name) = base.file_name().and_then(|name| name.to_str()) else { return };
+    for entry in siblings(base) {
+        let writer = |own: &str| {
+            let numbers = own.strip_prefix(name)?.strip_prefix('.')?.strip_suffix(".new")?;
+            let is_plain = numbers.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+            numbers.rsplit('.').next()?.parse::<Tid>().ok().filter(|_| is_plain)
+        };
+        let writer = entry.file_name().to_str().and_then(writer);
+        if writer.is_some_and(|pid| !proc::exists(pid)) {
+            // It is only in the way.
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+/// The entries of the folder that `path` is in.
+pub fn siblings(path: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    fs::read_dir(folder.unwrap_or(Path::new("."))).into_iter().flatten().flatten()
 }
 
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {

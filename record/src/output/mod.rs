@@ -1,5 +1,6 @@
 //! The last stage: segments, and the file that they go to.
 
+mod dumps;
 mod file;
 mod segments;
 mod series;
@@ -8,6 +9,7 @@ mod store;
 mod tests;
 mod thread_states;
 
+pub use dumps::{Dump, Occasion};
 pub use file::Destination;
 pub use segments::{Break, Segments};
 pub use store::Store;

@@ -2,6 +2,7 @@
 
 use offtrace_format::{Anomaly, Event, Header, Nanos, SiteId, WriteError, Writer};
 
+use super::dumps::{Dump, Occasion};
 use super::store::{FLIGHT_BYTES, Store};
 use crate::intern::Definitions;
 use crate::{Error, Options};
@@ -53,7 +54,10 @@ impl Segments {
             segment_time: flight_part.unwrap_or(SEGMENT_TIME).min(SEGMENT_TIME),
             rotate: options.rotate,
             is_flight: options.flight_recorder.is_some(),
-            max_bytes: options.max_size.map_or(u64::MAX, |size| size.0),
+            max_bytes: options
+                .max_size
+                .filter(|_| flight_part.is_none())
+                .map_or(u64::MAX, |size| size.0),
             file_start: header.start,
             flushed_until: header.start,
             header,
@@ -107,13 +111,12 @@ impl Segments {
         is_full.then_some(Break::Segment)
     }
 
-    /// Returns the size of the dump.
-    pub fn dump(&mut self, now: Nanos) -> Result<u64, Error> {
+    pub fn dump(&mut self, now: Nanos, occasion: Occasion) -> Result<Dump, Error> {
         self.writer.flush(now)?;
         let before = self.writer.bytes_written();
         self.writer.close(now)?;
         let closing_bytes = self.writer.bytes_written() - before;
-        self.store().dump(now, closing_bytes as usize)
+        self.store().dump(now, closing_bytes as usize, occasion)
     }
 
     /// After a [`Break::Dump`], the last segment has been ended by [`dump`](Self::dump).
@@ -156,7 +159,7 @@ impl Segments {
     /// Returns the size of the trace.
     pub fn finish(mut self, end: Nanos) -> Result<u64, Error> {
         if self.is_flight {
-            return self.dump(end);
+            return self.dump(end, Occasion::End).map(|dump| dump.size_bytes);
         }
         self.writer.close(self.full_at.unwrap_or(end))?;
         Ok(self.writer.bytes_written())

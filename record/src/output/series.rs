@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use offtrace_format::MAGIC;
 
-use super::file::with_suffix;
+use super::file::{siblings, with_suffix};
 
 const DIGITS: usize = 6;
 
@@ -22,9 +22,6 @@ pub struct Series {
 impl Series {
     /// It goes on where an earlier run stopped, so a restart neither overwrites nor piles up files.
     pub fn new(base: &Path, keep: Option<usize>) -> Self {
-        let folder = base.parent().filter(|folder| !folder.as_os_str().is_empty());
-        let entries =
-            fs::read_dir(folder.unwrap_or(Path::new("."))).into_iter().flatten().flatten();
         let number = |entry: fs::DirEntry| {
             let name = PathBuf::from(entry.file_name());
             let digits = name.extension()?.to_str().filter(|digits| digits.len() >= DIGITS)?;
@@ -32,7 +29,7 @@ impl Series {
                 digits.parse::<u32>().ok().filter(|_| name.file_stem() == base.file_name());
             number.map(u64::from)
         };
-        let mut numbers: Vec<u64> = entries.filter_map(number).collect();
+        let mut numbers: Vec<u64> = siblings(base).filter_map(number).collect();
         numbers.sort_unstable();
         let files = numbers
             .iter()
@@ -43,10 +40,25 @@ impl Series {
         Self { base: base.to_owned(), last_number, files, keep: keep.unwrap_or(usize::MAX) }
     }
 
+    /// Oldest first.
+    pub fn files(&self) -> impl DoubleEndedIterator<Item = &Path> {
+        self.files.iter().map(PathBuf::as_path)
+    }
+
+    /// What [`next_path`](Self::next_path) will return.
+    pub fn coming_path(&self) -> PathBuf {
+        numbered(&self.base, self.last_number + 1)
+    }
+
     pub fn next_path(&mut self) -> PathBuf {
         self.last_number += 1;
         self.files.push_back(numbered(&self.base, self.last_number));
         numbered(&self.base, self.last_number)
+    }
+
+    /// A file that was moved away no longer counts.
+    pub fn forget_missing(&mut self) {
+        self.files.retain(|path| path.exists());
     }
 
     /// Removes the oldest files beyond the number to keep.
@@ -63,7 +75,7 @@ fn numbered(base: &Path, number: u64) -> PathBuf {
 }
 
 /// Nothing else is ever removed.
-fn is_trace(path: &Path) -> bool {
+pub fn is_trace(path: &Path) -> bool {
     let mut head = [0; MAGIC.len()];
     let is_regular = fs::symlink_metadata(path).is_ok_and(|found| found.is_file());
     is_regular

@@ -1,14 +1,15 @@
 //! Where the chunks go: one file, a row of files, or memory until they are asked for.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 
 use offtrace_format::Nanos;
 
-use super::file::{Destination, Staged, cannot_create};
+use super::dumps::{Dump, Dumps, Occasion};
+use super::file::{Destination, Staged};
 use super::series::Series;
-use crate::{Error, Options, Output};
+use crate::{ByteSize, Error, Options, Output};
 
 /// What the flight recorder holds at most. At a high rate of switches, that is less time than was asked for.
 pub const FLIGHT_BYTES: usize = 32 << 20;
@@ -16,7 +17,7 @@ pub const FLIGHT_BYTES: usize = 32 << 20;
 pub struct Store {
     output: Output,
     owner: Option<(u32, u32)>,
-    /// Rotated files, or the flight recorder's earlier dumps.
+    /// Rotated files.
     series: Option<Series>,
     medium: Medium,
 }
@@ -30,24 +31,26 @@ struct Flight {
     span: Nanos,
     /// Each with its start, oldest first.
     segments: VecDeque<(Nanos, Vec<u8>)>,
-    has_dumped: bool,
+    dumps: Dumps,
 }
 
 impl Store {
     /// Fails if the output cannot be created. Nothing is replaced until `Staged` is put in place.
     pub fn open(options: &Options) -> Result<(Self, Staged), Error> {
         let mut series = match &options.output {
-            Output::File(base) if options.rotate.or(options.flight_recorder).is_some() => {
-                Some(Series::new(base, options.keep))
-            }
+            Output::File(base) if options.rotate.is_some() => Some(Series::new(base, options.keep)),
             _ => None,
         };
-        let first = series.as_mut().filter(|_| options.rotate.is_some()).map(Series::next_path);
+        let first = series.as_mut().map(Series::next_path);
         let output = first.map_or_else(|| options.output.clone(), Output::File);
         let Destination { file, staged } = Destination::create(&output, options.owner)?;
         let (medium, staged) = match options.flight_recorder {
             Some(span) => (
-                Medium::Memory(Flight { span, segments: VecDeque::new(), has_dumped: false }),
+                Medium::Memory(Flight {
+                    span,
+                    segments: VecDeque::new(),
+                    dumps: Dumps::new(options),
+                }),
                 Staged::default(),
             ),
             None => (Medium::File(file), staged),
@@ -75,6 +78,9 @@ impl Store {
 
     pub fn prune(&mut self) {
         self.series.as_mut().map(Series::prune);
+        if let Medium::Memory(flight) = &mut self.medium {
+            flight.dumps.prune();
+        }
     }
 
     /// The size of the segment under way, if it is held in memory.
@@ -85,32 +91,40 @@ impl Store {
         }
     }
 
-    /// Writes what the flight recorder holds, and returns its size. The last `closing_bytes` are the
-    /// closing chunk, which is not kept: a later dump must not seem to end there.
-    pub fn dump(&mut self, now: Nanos, closing_bytes: usize) -> Result<u64, Error> {
-        let Medium::Memory(flight) = &mut self.medium else { return Ok(0) };
+    /// Writes what the flight recorder holds. The last `closing_bytes` are the closing chunk, which
+    /// is not kept: a later dump must not seem to end there.
+    pub fn dump(
+        &mut self,
+        now: Nanos,
+        closing_bytes: usize,
+        occasion: Occasion,
+    ) -> Result<Dump, Error> {
+        let Medium::Memory(flight) = &mut self.medium else {
+            return Ok(Dump { output: self.output.clone(), size_bytes: 0 });
+        };
         flight.forget_before(now);
-        let closing = flight
-            .segments
-            .back_mut()
-            .map(|(_, bytes)| bytes.split_off(bytes.len() - closing_bytes));
-        let parts = || flight.segments.iter().map(|(_, bytes)| bytes).chain(&closing);
+        let last = flight.segments.back_mut();
+        let closing = last.map(|(_, bytes)| bytes.split_off(bytes.len() - closing_bytes));
+        let mut parts = Vec::from_iter(flight.segments.iter().map(|(_, bytes)| &bytes[..]));
+        parts.extend(closing.as_deref());
 
-        let Destination { mut file, staged } = Destination::create(&self.output, self.owner)?;
-        parts()
-            .try_for_each(|bytes| file.write_all(bytes))
-            .map_err(|error| Destination::refused(&self.output, error.into()))?;
-        if let (Output::File(path), Some(series)) = (&self.output, &mut self.series)
-            && flight.has_dumped
-            && fs::symlink_metadata(path).is_ok_and(|found| found.is_file())
-        {
-            fs::rename(path, series.next_path()).map_err(|source| cannot_create(path, source))?;
-            series.prune();
+        // Where room is short, the oldest segments are left out, but not the trigger's.
+        let needed_from = if let Occasion::Trigger(time) = occasion { time } else { now };
+        let spare =
+            flight.segments.iter().skip(1).filter(|(start, _)| *start < needed_from).count();
+        let size = |first: usize| parts[first..].iter().map(|part| part.len() as u64).sum::<u64>();
+        let room = flight.dumps.room_bytes(occasion);
+        let no_room = || Error::NoRoom { needed: ByteSize(size(spare)), room: ByteSize(room) };
+        let first = (0..=spare).find(|&first| size(first) <= room).ok_or_else(no_room)?;
+        flight.dumps.write(&parts[first..], occasion)
+    }
+
+    /// When the flight recorder last wrote a numbered file, in whatever run.
+    pub fn last_dump(&self) -> Option<Nanos> {
+        match &self.medium {
+            Medium::Memory(flight) => flight.dumps.last_written(),
+            Medium::File(_) => None,
         }
-        staged.put_in_place()?;
-        let size = parts().map(|bytes| bytes.len() as u64).sum();
-        flight.has_dumped = true;
-        Ok(size)
     }
 }
 

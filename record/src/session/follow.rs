@@ -8,8 +8,9 @@ use super::feed::Feed;
 use crate::capture::Tracer;
 use crate::host::cgroup::Cgroup;
 use crate::host::{clock, cpus};
+use crate::output::{Dump, Occasion};
 use crate::pipeline::{Pipeline, Prelude};
-use crate::{Control, Error, Notice, Options, Target, Totals};
+use crate::{ByteSize, Control, Error, Notice, Options, Output, Target, Totals};
 
 const SIGHT_CHECK_INTERVAL: Nanos = Nanos::from_millis(250);
 /// The longest that the start waits for the stacks of threads that sleep already.
@@ -65,10 +66,12 @@ impl Follower<'_> {
                 dump_at = Some(clock::now());
             }
             if dump_at.take_if(|due| *due <= horizon).is_some() {
-                let result = pipeline.dump(clock::unix_time_at)?;
+                let result = pipeline.dump(Occasion::Request, clock::unix_time_at)?;
                 let failed = |error: Error| Notice::DumpFailed(error.to_string());
-                self.control.notify(vec![result.map_or_else(failed, Notice::Dumped)]);
+                let written = |dump: Dump| Notice::Dumped(ByteSize(dump.size_bytes));
+                self.control.notify(vec![result.map_or_else(failed, written)]);
             }
+            self.dump_for_trigger(&mut pipeline, None)?;
             self.cgroup.iter().for_each(|cgroup| self.tracer.follow_successor(cgroup));
             if horizon >= next_sight_check {
                 next_sight_check = horizon + SIGHT_CHECK_INTERVAL;
@@ -83,7 +86,30 @@ impl Follower<'_> {
         if pipeline.is_full() {
             self.control.notify(vec![Notice::SizeReached]);
         }
-        pipeline.finish(self.feed.horizon)
+        self.dump_for_trigger(&mut pipeline, Some(self.feed.horizon))?;
+        let totals = pipeline.totals;
+        match pipeline.finish(self.feed.horizon) {
+            // The dumps that matter are those of the triggers.
+            Err(error) if !self.options.triggers.is_empty() => {
+                self.control.notify(vec![Notice::LastDumpFailed(error.to_string())]);
+                Ok(Totals { size: ByteSize(0), ..totals })
+            }
+            result => result,
+        }
+    }
+
+    /// With `end`, the recording ends there, and a dump cannot wait.
+    fn dump_for_trigger(&self, pipeline: &mut Pipeline, end: Option<Nanos>) -> Result<(), Error> {
+        let Some(firing) = pipeline.take_firing(end)? else { return Ok(()) };
+        let notice = match pipeline.dump(Occasion::Trigger(firing.time), clock::unix_time_at)? {
+            Ok(Dump { output: Output::File(path), size_bytes }) => {
+                Notice::Triggered { cause: firing.to_string(), path, size: ByteSize(size_bytes) }
+            }
+            Ok(dump) => Notice::Dumped(ByteSize(dump.size_bytes)),
+            Err(error) => Notice::DumpFailed(format!("{firing}, and has no dump: {error}")),
+        };
+        self.control.notify(vec![notice]);
+        Ok(())
     }
 
     /// Ends the recording if threads could run unseen, on a CPU without rings, or if its cgroup is

@@ -22,6 +22,7 @@ use crate::probe::{Prober, ProcInspector, SocketProber};
 use crate::runtimes::Runtimes;
 use crate::unwind::Unwinder;
 use crate::verdicts::Verdicts;
+use crate::watch::Watcher;
 use crate::{ByteSize, Capture, Control, Error, Notice, Options, Target, Totals};
 pub use check::{Ability, check};
 use feed::Feed;
@@ -79,6 +80,7 @@ pub fn record(options: &Options, control: &Control) -> Result<Outcome, Error> {
     };
     let mut tracer = Tracer::open(options, selection.as_ref(), outlets, &mut notices)?;
     let (store, staged) = Store::open(options)?;
+    let watcher = Watcher::new(options, store.last_dump())?;
     let interner = interner(options, &mut notices);
     let noted = tracer.take_sockets();
     let noted = Box::new(move |inode| noted.as_ref()?.get(inode));
@@ -118,7 +120,9 @@ pub fn record(options: &Options, control: &Control) -> Result<Outcome, Error> {
     }
     staged.put_in_place()?;
     segments.store().prune();
-    Ok(Outcome { totals: follower.run(Pipeline::new(prelude, segments, start))?, command })
+    let mut pipeline = Pipeline::new(prelude, segments, start);
+    pipeline.watcher = watcher;
+    Ok(Outcome { totals: follower.run(pipeline)?, command })
 }
 
 fn interner(options: &Options, notices: &mut Vec<Notice>) -> Interner {

@@ -1,7 +1,6 @@
 use offtrace_format::{Dictionary, Frame, FrameId, Stack, State};
 
 use super::classifier::Classifier;
-use super::rules::{INTERRUPTS, RULES};
 use crate::base::ids::StackIx;
 use crate::model::dictionary::{self, SegmentIds};
 use crate::query::options::Query;
@@ -32,14 +31,6 @@ fn ask<T>(frames: &str, own_rules: &[&str], question: impl Fn(&Classifier, Stack
 
 fn reason_of(frames: &str, own_rules: &[&str]) -> String {
     ask(frames, own_rules, |of, stack| of.name(of.reason(Some(stack), State::SLEEPING)).to_owned())
-}
-
-#[test]
-fn no_pattern_is_invalid_or_matches_an_unknown_function() {
-    let sides = RULES.iter().flat_map(|rule| [&rule.kernel, &rule.user]);
-    for patterns in sides.chain(INTERRUPTS.iter().map(|(_, patterns)| patterns)) {
-        assert!(!patterns.is_match(b"unknown"));
-    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use clap::{ArgGroup, CommandFactory, Parser, ValueEnum};
 use clap_complete::Shell;
 use offtrace_format::{IdList, Nanos, Pid, Tid};
-use offtrace_record::{ByteSize, Capture, Counter, Options, Output, Span, Target, Unwind};
+use offtrace_record::{ByteSize, Capture, Counter, Options, Output, Span, Target, Trigger, Unwind};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,6 +16,8 @@ Examples:
   record -a -o host.trace -- sleep 5  the whole host, while a command runs
   record -G system.slice/db.service --flight-recorder 30s
                                       the last half minute, written on SIGUSR1
+  record -p 1234 --flight-recorder 30s --trigger wait=200ms --keep 20
+                                      the same, written when a thread stalls
   record -p 1234 --span request=handle,handle%return
                                       with each call of a function marked
   record --import perf.data           what perf recorded
@@ -26,7 +28,7 @@ With a command, the exit status is the command's. The recorder's own failure is 
 const COUNTERS_HELP: &str = "Count these for each thread: task-clock, page-faults, context-switches, \
                              cpu-migrations, cycles, instructions, cache-misses";
 
-const LIVE_ONLY: [&str; 16] = [
+const LIVE_ONLY: [&str; 17] = [
     "capture",
     "command",
     "no_children",
@@ -43,6 +45,7 @@ const LIVE_ONLY: [&str; 16] = [
     "counters",
     "jit",
     "span",
+    "trigger",
 ];
 
 /// Record why threads wait, into a trace for `analyze`.
@@ -81,7 +84,7 @@ struct Args {
     /// End the recording after this long. The command keeps running
     #[arg(short, long, value_name = "TIME")]
     duration: Option<Nanos>,
-    /// End the recording before it has written more than this
+    /// End the recording before it has written more than this. With --trigger, remove the oldest dumps instead
     #[arg(long, value_name = "SIZE")]
     max_size: Option<ByteSize>,
     /// Begin a new file this often: FILE.000001 and so on
@@ -93,6 +96,15 @@ struct Args {
     /// Hold only this last stretch, in memory; write it on SIGUSR1 and at the end
     #[arg(long, value_name = "TIME")]
     flight_recorder: Option<Nanos>,
+    /// Write a numbered dump when a wait that is not idle, a wait for a CPU or a span lasts this long
+    #[arg(long, value_name = "wait|cpu|span=TIME")]
+    trigger: Vec<Trigger>,
+    /// Fire only for a stall with a function that matches, or for a span so named
+    #[arg(long, value_name = "REGEX", requires = "trigger")]
+    trigger_focus: Option<String>,
+    /// The least time from one trigger's firing to the next [default: 30s]
+    #[arg(long, value_name = "TIME", requires = "trigger")]
+    cooldown: Option<Nanos>,
     /// Store no command lines, which can hold secrets
     #[arg(long)]
     no_cmdline: bool,
@@ -251,7 +263,9 @@ impl Args {
         options.max_stack_rate = self.max_stack_rate.map_or(options.max_stack_rate, |rate| rate.0);
         (options.on_cpu_hz, options.counters, options.jit) = (self.on_cpu, self.counters, self.jit);
         (options.user, options.owner) = (self.user, sudo_caller());
-        options.spans = self.span;
+        (options.spans, options.triggers) = (self.span, self.trigger);
+        options.trigger_focus = self.trigger_focus;
+        options.cooldown = self.cooldown.unwrap_or(options.cooldown);
         options.command_lines = !self.no_cmdline;
         (options.max_size, options.flight_recorder) = (self.max_size, self.flight_recorder);
         (options.rotate, options.keep) = (self.rotate, self.keep);

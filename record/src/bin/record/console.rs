@@ -43,7 +43,10 @@ pub fn follow(control: &Control, finished: &Receiver<()>) {
             let _ = io::stderr().write_all(CLEAR_LINE.as_bytes());
         }
         for notice in notices {
-            let is_news = matches!(notice, Notice::Dumped(_) | Notice::SizeReached);
+            let is_news = matches!(
+                notice,
+                Notice::Dumped(_) | Notice::Triggered { .. } | Notice::SizeReached
+            );
             say(format_args!("{}{notice}", if is_news { "" } else { "warning: " }));
         }
         if !is_running {
@@ -70,6 +73,9 @@ pub fn list(abilities: &[Ability]) -> bool {
 }
 
 pub fn report(totals: &Totals, options: &Options) {
+    if totals.size.0 == 0 {
+        return say(describe(totals));
+    }
     let next = match &options.output {
         Output::File(path) => {
             let folder = if path.as_os_str().as_bytes().starts_with(b"-") { "./" } else { "" };

@@ -1,8 +1,7 @@
 //! Tells an event loop's own poll from a wait for one descriptor.
 
-use super::classifier::Classifier;
-use super::patterns::{Patterns, kernel_text, user_text};
-use crate::base::ids::StackIx;
+use crate::patterns::Patterns;
+use crate::text::StackText;
 
 static POLLS: Patterns = Patterns::new(&[
     "ep_poll|do_epoll_p?wait|do_sys_poll|do_select|core_sys_select|io_cqring_wait",
@@ -33,11 +32,7 @@ static LOOPS: Patterns = Patterns::new(&[
     r".*sun\.nio\.ch\.EPollSelectorImpl\.doSelect.*|.*io\.netty\.channel\.epoll\.Native\.epollWait.*",
 ]);
 
-impl Classifier<'_> {
-    /// Whether this is where an event loop waits for its next event.
-    pub fn is_event_loop(&self, stack: StackIx) -> bool {
-        let (stacks, whole) = (&self.stacks, self.stacks.get(stack));
-        POLLS.is_match(&kernel_text(stacks, &whole.kernel))
-            && LOOPS.is_match(&user_text(stacks, &whole.user))
-    }
+/// Whether this is where an event loop waits for its next event.
+pub fn is_event_loop(stack: &impl StackText) -> bool {
+    POLLS.is_match(&stack.kernel()) && LOOPS.is_match(&stack.user())
 }

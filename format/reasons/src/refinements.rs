@@ -1,7 +1,7 @@
 //! Finds the waits for a lock or a condition that have a more exact reason.
 
-use super::patterns::Patterns;
-use super::reasons::ReasonIx;
+use crate::patterns::Patterns;
+use crate::reasons::ReasonIx;
 
 #[rustfmt::skip]
 static GIL: Patterns = Patterns::new(&[

@@ -1,8 +1,7 @@
 //! Knows the runtimes that park tasks of their own, which the kernel never sees.
 
-use super::classifier::Classifier;
-use super::patterns::{Patterns, user_text};
-use crate::base::ids::StackIx;
+use crate::patterns::Patterns;
+use crate::text::StackText;
 
 #[rustfmt::skip]
 static RUNTIMES: [(&str, Patterns); 4] = [
@@ -22,10 +21,8 @@ static RUNTIMES: [(&str, Patterns); 4] = [
     ])),
 ];
 
-impl Classifier<'_> {
-    /// What the runtime in this stack calls its tasks, in the plural.
-    pub fn hides_tasks(&self, stack: StackIx) -> Option<&'static str> {
-        let text = user_text(&self.stacks, &self.stacks.get(stack).user);
-        RUNTIMES.iter().find(|(_, frames)| frames.is_match(&text)).map(|(tasks, _)| *tasks)
-    }
+/// What the runtime in this stack calls its tasks, in the plural.
+pub fn hidden_tasks(stack: &impl StackText) -> Option<&'static str> {
+    let text = stack.user();
+    RUNTIMES.iter().find(|(_, frames)| frames.is_match(&text)).map(|(tasks, _)| *tasks)
 }

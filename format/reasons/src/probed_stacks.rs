@@ -3,11 +3,9 @@
 //! It has none of the scheduler's functions, and the kernel counts every sleeping lock among them.
 //! So it ends in the caller of `mutex_lock` or `down_write`, and only the state D tells more.
 
-use super::patterns::{Patterns, kernel_text};
-use super::reasons::ReasonIx;
-use crate::base::ids::LocationIx;
-use crate::stacks::symbolize::symbolizer::Stacks;
-use crate::stacks::symbolize::trim::is_scheduler;
+use crate::patterns::Patterns;
+use crate::reasons::ReasonIx;
+use crate::text::StackText;
 
 /// Functions that take a lock, and in which nothing else sleeps without a frame of its own. A static
 /// one may be inlined, so its callers are here too.
@@ -43,15 +41,8 @@ static FREEZABLE: Patterns = Patterns::new(&[
 ]);
 
 /// The reason in the state D, where it is not the one that the rules gave.
-pub fn when_uninterruptible(
-    stacks: &Stacks,
-    kernel: &[LocationIx],
-    by_rules: ReasonIx,
-) -> Option<ReasonIx> {
-    if kernel.last().is_none_or(|&leaf| is_scheduler(stacks.name(leaf))) {
-        return None;
-    }
-    let text = kernel_text(stacks, kernel);
+pub fn when_uninterruptible(stack: &impl StackText, by_rules: ReasonIx) -> Option<ReasonIx> {
+    let text = stack.lacks_scheduler().then(|| stack.kernel())?;
     if FREEZABLE.is_match(&text) {
         return Some(ReasonIx::STOPPED);
     }

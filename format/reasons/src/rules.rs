@@ -5,9 +5,9 @@
 
 use std::sync::LazyLock;
 
-use super::idle_places;
-use super::patterns::Patterns;
-use super::reasons::{Interrupt, ReasonIx as R};
+use crate::idle_places;
+use crate::patterns::Patterns;
+use crate::reasons::{Interrupt, ReasonIx as R};
 
 pub struct Rule {
     pub reason: R,
@@ -166,8 +166,26 @@ pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
 
 /// What an interrupt was for, by the stack of its wake-up.
 #[rustfmt::skip]
-pub static INTERRUPTS: [(Interrupt, Patterns); 3] = [
+static INTERRUPTS: [(Interrupt, Patterns); 3] = [
     (Interrupt::Disk, Patterns::new(&[r"blk_\w+|bio_endio|nvme_\w+|scsi_\w+|virtblk_\w+"])),
     (Interrupt::Network, Patterns::new(&[r"net_rx_action|_*napi_\w+|tcp_\w+|sock_def_\w+"])),
     (Interrupt::Timer, Patterns::new(&[r"hrtimer_wakeup|process_timeout|posix_timer_fn|it_real_fn|timerfd_tmrproc"])),
 ];
+
+/// What an interrupt was for, if the [`kernel_text`](crate::kernel_text) of its frames tells.
+pub fn interrupt(kernel_text: &[u8]) -> Option<Interrupt> {
+    INTERRUPTS.iter().find(|(_, names)| names.is_match(kernel_text)).map(|(kind, _)| *kind)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_pattern_is_invalid_or_matches_an_unknown_function() {
+        let sides = RULES.iter().flat_map(|rule| [&rule.kernel, &rule.user]);
+        for patterns in sides.chain(INTERRUPTS.iter().map(|(_, patterns)| patterns)) {
+            assert!(!patterns.is_match(b"unknown"));
+        }
+    }
+}
