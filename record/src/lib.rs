@@ -78,6 +78,7 @@ mod perf_record;
 mod pipeline;
 mod probe;
 mod raw;
+mod returns;
 mod runtime_stack;
 mod runtimes;
 mod session;

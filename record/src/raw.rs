@@ -11,6 +11,7 @@ use offtrace_format::{
 
 use crate::Counter;
 use crate::anomaly::Anomalies;
+use crate::returns::ReturnSlots;
 use crate::runtime_stack::RuntimeStack;
 
 /// What one source has found since its last batch.
@@ -304,6 +305,8 @@ pub enum SiteRequest {
     Resample(SiteKey),
     /// It has shown several stacks.
     SampleOften(SiteKey),
+    /// A wait with other return addresses than these is at another site.
+    CheckCallers(SiteKey, ReturnSlots),
 }
 
 pub const MAX_GROUP_COUNTERS: usize = 4;

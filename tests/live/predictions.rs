@@ -23,7 +23,8 @@ fn assert_predicted(
             found["at_best_ns"]
         );
         if predicted.abs_diff(truth) <= truth / 10 {
-            let unchanged = lab.json(&format!("what-if {options} --by 0"));
+            let unchanged =
+                lab.json(&format!("what-if {} --by 0", options.replace(" --by 50%", "")));
             assert_near(number(&unchanged, "predicted_ns"), observed, 0.1);
             return found;
         }

@@ -245,7 +245,7 @@ fn a_throttled_thread_fires_the_cpu_trigger(capture: &str) {
             .stderr
             .contains("fired")
     );
-    lab.run(&format!("{record} -- {spin}")).says("cpu=80ms fired");
+    lab.run(&format!("{record} -- {spin}")).says("cpu=80.0ms fired");
     assert!(limited.throttled_ns() >= 80 * MS);
     let (tid, trigger) = fired(&lab, &dump(1));
     let threads = lab.json(&format!("threads -t {tid} {}", dump(1)));

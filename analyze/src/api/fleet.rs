@@ -137,13 +137,20 @@ fn add_recording(analysis: &Analysis, trace: &str, dataset: &mut Dataset) -> Res
         (SpanFinder::new(analysis, context, pools, None)?, diagnose(analysis, context, pools)?);
     let mut is_new = false;
     for recording in analysis.catalog.recordings.values() {
-        for time in dataset.missing(&recording.header, recording.analyzed()) {
+        let missing = dataset.missing(&recording.header, recording.analyzed());
+        for &time in &missing {
             let piece = Piece { header: &recording.header, time };
             // What ends at a border belongs to the piece before it.
             let ends = Interval { start: time.start + Nanos(1), end: time.end + Nanos(1) };
+            // The trace that the next piece came from began inside such a span, and did not see it.
+            let is_left_over = |span: Interval| {
+                time.contains(span.start)
+                    && !missing.iter().any(|it| it.contains(span.end - Nanos(1)))
+            };
+            let is_new_span = |span: Interval| ends.contains(span.end) || is_left_over(span);
             dataset.add(piece, |table, out| match table {
                 Table::Waits => parquet::write_within(analysis, time, out),
-                Table::Spans => tables::spans(analysis, &finder, (trace, ends), out),
+                Table::Spans => tables::spans(analysis, &finder, (trace, is_new_span), out),
                 Table::Findings => {
                     tables::findings(analysis, pools, &diagnosis, (trace, ends), out)
                 }

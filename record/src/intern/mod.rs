@@ -15,6 +15,7 @@ use crate::anomaly::{Anomalies, AnomalyKind};
 use crate::calls::Role;
 use crate::code::{ANONYMOUS, BinaryId, Code, KernelSymbols, Location};
 use crate::raw::StackSnapshot;
+use crate::returns::ReturnSlots;
 use crate::runtime_stack::{RuntimeStack, SourceFrame};
 use crate::runtimes::Language;
 use crate::unwind::{NativeFrame, Unwinder, UserFrame, UserStack, weave};
@@ -32,6 +33,7 @@ pub struct Interned {
     pub has_jit_code: bool,
     pub has_runtime_frames: bool,
     pub lack: Option<Lack>,
+    pub returns: ReturnSlots,
 }
 
 /// What a stack lacks that can still be read while its wait lasts.
@@ -141,6 +143,10 @@ impl Interner {
                 address => address.map(Lack::Memory),
             },
             has_runtime_frames: runtime.is_some(),
+            returns: ReturnSlots::find(
+                user.frames.iter().map(|of| (of.sp, of.ip)),
+                &snapshot.memory,
+            ),
         }
     }
 

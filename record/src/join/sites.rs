@@ -40,6 +40,8 @@ pub struct Site {
     is_used: bool,
     learned_at: Nanos,
     requested_at: Option<Nanos>,
+    /// When the capture was last told of its callers. It forgets the sites that are used least.
+    described_at: Option<Nanos>,
 }
 
 /// One thread's sites.
@@ -115,14 +117,26 @@ impl Site {
     }
 
     /// What the capture should be told, after a wait here that had a sample or not.
-    pub fn request(&mut self, key: SiteKey, time: Nanos, was_sampled: bool) -> Option<SiteRequest> {
-        let request = match (was_sampled, self.is_mixed) {
-            (true, true) if !key.is_diffuse() => SiteRequest::SampleOften(key),
-            (false, false) if !self.is_known() => SiteRequest::Resample(key),
+    pub fn request(
+        &mut self,
+        key: SiteKey,
+        time: Nanos,
+        seen: Option<&Interned>,
+    ) -> Option<SiteRequest> {
+        let (request, requested_at) = match (seen, self.is_mixed) {
+            (Some(_), true) if !key.is_diffuse() => {
+                (SiteRequest::SampleOften(key), &mut self.requested_at)
+            }
+            (Some(seen), false) if self.is_known() => {
+                (SiteRequest::CheckCallers(key, seen.returns), &mut self.described_at)
+            }
+            (None, false) if !self.is_known() => {
+                (SiteRequest::Resample(key), &mut self.requested_at)
+            }
             _ => return None,
         };
-        let is_due = self.requested_at.is_none_or(|last| last + REQUEST_PAUSE <= time);
-        is_due.then(|| self.requested_at = Some(time)).map(|()| request)
+        let is_due = requested_at.is_none_or(|last| last + REQUEST_PAUSE <= time);
+        is_due.then(|| *requested_at = Some(time)).map(|()| request)
     }
 
     fn is_known(&self) -> bool {

@@ -240,7 +240,7 @@ impl Switches<'_> {
             }
             if only_stack.is_none() || seen.is_some() {
                 id = Some(site.id(&mut self.stacks.next_site));
-                self.output.site_requests.extend(site.request(key, stamp.time, seen.is_some()));
+                self.output.site_requests.extend(site.request(key, stamp.time, seen.as_ref()));
             }
             (call, is_no_lock) = (call.or(Some(site.call())), site.is_no_lock);
         }

@@ -159,7 +159,8 @@ fn a_site_with_two_stacks_lends_none_and_is_sampled() {
     );
     let (unsampled, own_site) = bench.wait(None);
     assert_eq!((unsampled.stack, unsampled.state, own_site), (None, State::SLEEPING, site));
-    assert_eq!(bench.joiner.output.site_requests, [SiteRequest::SampleOften(SiteKey::exact(1))]);
+    let last = bench.joiner.output.site_requests.last();
+    assert_eq!(last, Some(&SiteRequest::SampleOften(SiteKey::exact(1))));
 }
 
 #[test]

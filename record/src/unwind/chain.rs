@@ -16,8 +16,10 @@ pub fn whole<'a>(
 ) -> (Vec<NativeFrame<'a>>, bool) {
     let locations =
         chain.iter().enumerate().map_while(|(depth, &address)| space.location(address, depth > 0));
-    let frames: Vec<_> =
-        locations.take(MAX_STACK_FRAMES).map(|location| NativeFrame { location, sp: 0 }).collect();
+    let frames: Vec<_> = locations
+        .take(MAX_STACK_FRAMES)
+        .map(|location| NativeFrame { location, sp: 0, ip: 0 })
+        .collect();
     let truncated = !chain.is_empty() && (is_cut || frames.len() < chain.len().max(2));
     (frames, truncated)
 }
@@ -43,7 +45,7 @@ pub fn finish<'a>(
             return *rule == Rule::Root;
         }
         match callers.next().map(|&address| walker.location(address, true)) {
-            Some(Some(location)) => frames.push(NativeFrame { location, sp: 0 }),
+            Some(Some(location)) => frames.push(NativeFrame { location, sp: 0, ip: 0 }),
             Some(None) => break,
             // Code without a table has no other way to say that it is the root.
             None => return *rule == Rule::FramePointer && followed_a_link && !is_cut,

@@ -75,7 +75,7 @@ fn from_registers<'a>(
         && let Some(location) =
             walker.location(start.ip, false).filter(|&location| machine_code::is_in_vfork(location))
     {
-        frames.push(NativeFrame { location, sp });
+        frames.push(NativeFrame { location, sp, ip: start.ip });
         start = Cursor { ip, is_return: true, ..start };
     }
     let (end, at) = walker.walk(start, &mut frames);

@@ -20,6 +20,8 @@ pub struct NativeFrame<'a> {
     pub location: Location<'a>,
     /// Its locals lie from here up. 0 where only its address is known.
     pub sp: u64,
+    /// Its address in the process, where `sp` is known.
+    pub ip: u64,
 }
 
 /// A copy of parts of a stack, and the code that its addresses point into.
@@ -41,7 +43,7 @@ impl<'a, 'm> Walker<'a, 'm> {
         let mut came_by_frame_pointer = false;
         while frames.len() <= MAX_STACK_FRAMES {
             let Some(location) = self.location(cursor.ip, cursor.is_return) else { break };
-            frames.push(NativeFrame { location, sp: cursor.sp });
+            frames.push(NativeFrame { location, sp: cursor.sp, ip: cursor.ip });
             let rule = location.rule();
             let step = match &*rule {
                 Rule::Root => Err(Step::Root),

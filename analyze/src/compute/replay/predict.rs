@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use offtrace_format::Nanos;
 
 use super::bottleneck::Tracer;
+use super::crowding::mark_crowding;
 use super::holds::add_holds;
 use super::player::{Outcome, Rules, play};
 use super::script::{Gate, Scripts};
@@ -78,10 +79,14 @@ pub fn predict(
         timers::keep_arrivals(&mut scripts);
     }
 
-    let cpus = asked.cpus.map(|cpus| cpus.get().into()).or_else(|| cpu_count(analysis, &scripts));
+    let recorded_cpus = cpu_count(analysis, &scripts);
+    let cpus = asked.cpus.map(|cpus| cpus.get().into()).or(recorded_cpus);
     let is_changed = scripts.shortened.count > 0 && asked.by_percent > 0.0;
     // The recorded delays are all the contention that an unchanged program has.
     let limit = cpus.filter(|_| is_changed || asked.cpus.is_some()).unwrap_or(u64::MAX);
+    if let Some(cpus) = recorded_cpus.filter(|_| limit < u64::MAX) {
+        mark_crowding(&mut scripts, cpus);
+    }
     let rules =
         Rules { remainder: 1.0 - asked.by_percent / 100.0, cpus: limit, is_optimistic: false };
     let [outcome, best] = play_both(&scripts, rules)?;

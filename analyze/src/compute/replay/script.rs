@@ -45,6 +45,8 @@ pub struct Pause {
     pub is_on_the_clock: bool,
     /// The thread may not have needed what it waited for until much later.
     pub is_doubtful: bool,
+    /// The share of its runnable part in which recorded threads had every CPU, out of 255.
+    pub crowding: u8,
 }
 
 impl Pause {
@@ -223,7 +225,7 @@ fn empty_scripts(catalog: &Catalog) -> List<ThreadIx, Script> {
 
 #[inline]
 fn plain_pause([start, ready, end]: [Nanos; 3], ending: Ending, kind: usize) -> Pause {
-    let (is_shortened, is_on_the_clock, is_doubtful) = Default::default();
+    let (is_shortened, is_on_the_clock, is_doubtful, crowding) = Default::default();
     Pause {
         start,
         ready,
@@ -233,6 +235,7 @@ fn plain_pause([start, ready, end]: [Nanos; 3], ending: Ending, kind: usize) -> 
         is_shortened,
         is_on_the_clock,
         is_doubtful,
+        crowding,
     }
 }
 

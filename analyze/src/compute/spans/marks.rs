@@ -53,7 +53,7 @@ impl Pairing {
                     return;
                 }
             }
-            Some(open) if open.inner.len() + open.starts.len() > MAX_INNER => {
+            Some(open) if !is_end && open.inner.len() + open.starts.len() > MAX_INNER => {
                 self.abandon(key, Flaw::Unfinished, take);
             }
             _ => {}

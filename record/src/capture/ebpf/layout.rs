@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use crate::returns::{MAX_RETURNS, ReturnSlot};
+
 pub const MAX_CALLS: usize = 512;
 pub const MAX_CGROUP_NAME: usize = 256;
 
@@ -111,7 +113,11 @@ pub struct Site {
     waits: u32,
     pub due: u32,
     samples: u32,
-    pub is_mixed: u32,
+    pub is_mixed: u8,
+    pub is_unwound: u8,
+    pub return_count: u8,
+    pub near_words: u8,
+    pub returns: [ReturnSlot; MAX_RETURNS],
 }
 
 #[derive(Clone, Copy)]

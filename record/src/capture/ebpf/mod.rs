@@ -209,6 +209,13 @@ impl Programs {
                     let _ = self.sites.insert(key.get(), site, 0);
                 }
             }
+            SiteRequest::CheckCallers(key, found) => {
+                if let Ok(mut site @ Site { is_unwound: 0, .. }) = self.sites.get(&key.get(), 0) {
+                    (site.is_unwound, site.returns) = (1, found.slots);
+                    (site.return_count, site.near_words) = (found.count, found.near_words);
+                    let _ = self.sites.insert(key.get(), site, 0);
+                }
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The tables of spans and of findings. Both take a trace's name, and the time that rows end in.
+//! The tables of spans and of findings. Both take a trace's name, and what says which rows are new.
 
 use std::io::Write;
 
@@ -48,7 +48,7 @@ const FINDINGS: &str = "message finding {
 pub fn spans(
     analysis: &Analysis,
     finder: &SpanFinder,
-    (trace, ends): (&str, Interval),
+    (trace, is_new): (&str, impl Fn(Interval) -> bool),
     out: &mut dyn Write,
 ) -> Result<(), Error> {
     let catalog = analysis.catalog;
@@ -66,9 +66,7 @@ pub fn spans(
     })?;
     let mut written = Ok(());
     finder.each(|found| match found {
-        Found::Span(span) if ends.contains(span.time.end) && written.is_ok() => {
-            written = file.push(span)
-        }
+        Found::Span(span) if is_new(span.time) && written.is_ok() => written = file.push(span),
         _ => {}
     })?;
     Ok(written.and_then(|()| file.finish())?)

@@ -52,8 +52,7 @@ struct cpu {
     u64 head;
     u32 dropped;
     u32 running_tid;
-    u64 switch_budget, stack_budget, waker_budget, check_budget, mixed_budget;
-    u64 padding;
+    u64 switch_budget, stack_budget, waker_budget, check_budget, mixed_budget, novice_budget;
     // The timers whose functions run, if any.
     u64 hrtimer, wheel_timer;
     // The last packets that the running task has queued for this CPU, and whether one of them is
@@ -148,6 +147,17 @@ struct ends {
 // Set in the key of a site that stands for wherever a thread was interrupted.
 #define SITE_IS_DIFFUSE 1
 
+#define MAX_RETURNS 16
+
+// Where a caller's address lies, in words above the stack pointer, and its lowest bits.
+struct return_slot {
+    u16 word, value;
+};
+
+struct near_stack {
+    u64 words[1 << 8];
+};
+
 struct site {
     u64 sampled_at;
     // The next stack is taken at this time or after `due` waits, whichever comes first.
@@ -155,5 +165,11 @@ struct site {
     u32 waits, due;
     u32 samples;
     // The recorder has seen several stacks here.
-    u32 is_mixed;
+    u8 is_mixed;
+    // The recorder has unwound a stack here, and filled in what follows.
+    u8 is_unwound;
+    u8 return_count;
+    // So many words above the stack pointer hold the return addresses that are read together.
+    u8 near_words;
+    struct return_slot returns[MAX_RETURNS];
 };

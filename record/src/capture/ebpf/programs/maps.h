@@ -32,6 +32,12 @@ struct {
     __uint(value_size, sizeof(struct ends));
     __uint(max_entries, 1);
 } scratch SEC(".maps");
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(key_size, sizeof(u32));
+    __uint(value_size, sizeof(struct near_stack));
+    __uint(max_entries, 1);
+} near_stacks SEC(".maps");
 // A bit for each process or thread that is a target.
 SHARED_ARRAY(marks, u64, MAX_TIDS / 64);
 

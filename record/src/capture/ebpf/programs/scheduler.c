@@ -55,7 +55,7 @@ int sched_switch(u64 *context) {
         if (event->operand == OPERAND_FUTEX && event->detail[1] &&
             BPF_CORE_READ(prev, thread_pid, level) != state->namespace_level)
             event->flags |= FLAG_INNER_OWNER;
-        u32 period = sampling_period(state, cpu, event);
+        u32 period = sampling_period(state, cpu, prev, event);
         if (period) take_stack(context, event, period);
     } else if (out.tid) {
         event->since = ran_since;

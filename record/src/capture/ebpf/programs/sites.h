@@ -1,6 +1,7 @@
 // Finds the site and the object of a wait, and decides whether it gets a stack.
 #pragma once
 
+#include "callers.h"
 #include "maps.h"
 #include "owners.h"
 #include "sockets.h"
@@ -20,6 +21,8 @@
 #define MAX_MIXED_PERIOD 64
 // The recorder trusts a site once so many stacks agree.
 #define FIRST_SAMPLES 2
+// A site is split by its callers at most so often in a row.
+#define MAX_SPLITS 3
 #define HASHED_KERNEL_FRAMES 20
 
 struct registers {
@@ -152,20 +155,44 @@ INLINE int schedule_next_sample(struct site *site, u64 now, u64 debt) {
     return period < max_period;
 }
 
-// Returns how many waits of its site a stack of this one would stand for, or 0 to take none.
-INLINE u32 sampling_period(struct shared *state, struct cpu *cpu, struct event *event) {
-    if (!settings.stack_interval_ns) return 1;
-    u64 now = event->time, key = event->site;
-    u64 load = spend(&cpu->switch_budget, now, state->switch_interval_ns, 2 * RATE_BURST_NS);
+// Returns the wait's site, or null if that is new. A wait with other callers than the site has
+// shown goes to another site, which is named after the first caller that differs.
+INLINE struct site *find_site(struct task_struct *task, struct event *event) {
+    u64 key = event->site;
     struct site *site = bpf_map_lookup_elem(&sites, &key);
+    for (int split = 0; split < MAX_SPLITS && site && site->return_count; split++) {
+        u64 caller = other_caller(site, user_registers(task).sp);
+        if (!caller) break;
+        event->site = key = mix(key, caller) & ~SITE_IS_DIFFUSE;
+        site = bpf_map_lookup_elem(&sites, &key);
+    }
+    return site;
+}
+
+// Until the recorder has said where a site's callers lie, only a stack tells them apart.
+INLINE int is_novice(struct site *site, struct cpu *cpu, u64 now) {
+    if (site->is_unwound || site->is_mixed || cpu->novice_budget > now + SHARE_BURST_NS) return 0;
+    spend(&cpu->novice_budget, now, MIXED_SHARE * settings.stack_interval_ns, MAX_DEBT_NS);
+    return 1;
+}
+
+// Returns how many waits of its site a stack of this one would stand for, or 0 to take none.
+INLINE u32 sampling_period(struct shared *state, struct cpu *cpu, struct task_struct *task,
+                           struct event *event) {
+    if (!settings.stack_interval_ns) return 1;
+    u64 now = event->time;
+    u64 load = spend(&cpu->switch_budget, now, state->switch_interval_ns, 2 * RATE_BURST_NS);
+    struct site *site = find_site(task, event);
     if (!site) {
+        u64 key = event->site;
         struct site fresh = {.is_mixed = key & SITE_IS_DIFFUSE};
         bpf_map_update_elem(&sites, &key, &fresh, BPF_NOEXIST);
         site = bpf_map_lookup_elem(&sites, &key);
         if (!site) return 0;
     }
     u32 waits = ++site->waits;
-    int is_needed = site->samples < FIRST_SAMPLES || (site->is_mixed && load <= RATE_BURST_NS);
+    int is_needed = site->samples < FIRST_SAMPLES ||
+                    (load <= RATE_BURST_NS && (site->is_mixed || is_novice(site, cpu, now)));
     if (!is_needed && waits < site->due && now < site->deadline) return 0;
     if (!may_sample(&cpu->stack_budget, now)) return 0;
 
