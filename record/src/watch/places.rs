@@ -25,6 +25,8 @@ pub struct Place {
     pub is_in_job: Cell<bool>,
     /// The end of the last socket that was surely waited on here.
     pub end: Cell<Option<End>>,
+    /// The same by a reading from outside a wait, which is all that short ones get with `perf`.
+    pub likely_end: Cell<Option<End>>,
     pub short_waits: Cell<u32>,
     pub long_waits: Cell<u32>,
 }

@@ -155,6 +155,7 @@ impl Wait {
         if end.is_some() && read_at >= Some(self.since) {
             place.end.set(end);
         }
-        place.end.get().or(end.filter(|_| self.ended.is_some()))
+        place.likely_end.set(end.or(place.likely_end.get()));
+        place.end.get().or(place.likely_end.get().filter(|_| self.ended.is_some()))
     }
 }
