@@ -1,5 +1,2 @@
-// Names are the type checker's job, which sees the browser's and those that the scripts share.
-module.exports = [
-  require("@eslint/js").configs.recommended,
-  { languageOptions: { sourceType: "script" }, rules: { "no-undef": "off" } },
-];
+// Unknown names are the type checker's job, which sees those of the browser and of Node.js.
+module.exports = [require("@eslint/js").configs.recommended, { rules: { "no-undef": "off" } }];

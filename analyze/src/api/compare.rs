@@ -70,9 +70,9 @@ pub fn write(query: &Query, diff: &Diff, out: &mut dyn Write) -> Result<Outcome,
             page.extend(judged.iter().filter(is_news).map(|it| view::judgement(it, diff)));
             tables::write(&page, format, out)?;
         }
-        None if totals[1] == 0 => {
+        None if totals == [0, 0] => {
             return Err(Error::NotRecorded(
-                "the later trace has no such time to draw; leave out -o for a table",
+                "neither trace has such time to draw; leave out -o for a table",
             ));
         }
         None => {

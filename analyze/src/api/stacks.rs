@@ -8,13 +8,14 @@ use super::open::{Shows, outcome, with_analysis};
 use super::results::Outcome;
 use super::tables::matching_profile;
 use crate::base::error::Error;
+use crate::base::limits;
 use crate::base::words::{percent, share};
 use crate::compute::analysis::Analysis;
 use crate::compute::flame::of_lines;
 use crate::compute::lines::{Line, lines};
 use crate::compute::profile::{Facet, Grouping, profile};
 use crate::compute::quality::Quality;
-use crate::present::export::{parquet, perfetto, perfview, pprof};
+use crate::present::export::{firefox, parquet, perfetto, perfview, pprof, speedscope};
 use crate::present::{views, warnings};
 use crate::query::choices::{Export, Weight};
 use crate::query::options::Query;
@@ -57,8 +58,11 @@ pub fn export(query: &Query, export: &Export, out: &mut dyn Write) -> Result<Out
     let shows = match export {
         Export::ParquetTables(folder) => return fleet::write(query, folder, out),
         Export::Perfetto => Shows::EVERYTHING,
+        // Without the waits around them, runs would be most of a filtered profile.
+        Export::Firefox if query.filter.selects_waits() => Shows::default(),
+        Export::Firefox => Shows::EVERYTHING,
         Export::Parquet => Shows::WAKERS,
-        Export::Perfview(_) | Export::Pprof(_) => Shows::default(),
+        Export::Perfview(_) | Export::Pprof(_) | Export::Speedscope(_) => Shows::default(),
     };
     with_analysis(query, shows, |analysis, _| match export {
         Export::Perfview(folder) => {
@@ -71,10 +75,24 @@ pub fn export(query: &Query, export: &Export, out: &mut dyn Write) -> Result<Out
             outcome.warnings.extend(warnings::of_weight(analysis.model, weight));
             pprof::write(analysis, &lines, weight, &outcome.warnings, out).map(|()| outcome)
         }
+        &Export::Speedscope(weight) => {
+            let (lines, mut outcome) =
+                weighted_lines(analysis, Grouping::Recording, weight, false)?;
+            outcome.warnings.extend(warnings::of_weight(analysis.model, weight));
+            speedscope::write(analysis, &lines, weight, out)?;
+            Ok(outcome)
+        }
         _ => {
-            let quality = Quality::of(analysis, &matching_profile(analysis, Grouping::Recording)?);
-            let write = if *export == Export::Perfetto { perfetto::write } else { parquet::write };
-            write(analysis, out).map(|()| outcome(analysis, &quality, None))
+            let profile = matching_profile(analysis, Grouping::Recording)?;
+            let warning = match export {
+                Export::Perfetto => perfetto::write(analysis, out)?,
+                Export::Firefox => {
+                    limits::check_for_firefox(profile.waits().map(|it| it.2.whole.count).sum())?;
+                    firefox::write(analysis, out).map(|()| None)?
+                }
+                _ => parquet::write(analysis, out).map(|()| None)?,
+            };
+            Ok(outcome(analysis, &Quality::of(analysis, &profile), warning))
         }
     })
 }

@@ -14,6 +14,7 @@ pub const NO_STACK: &str = "[no stack]";
 pub const ESTIMATED: &str = "[estimated]";
 pub const ON_CPU: &str = "[on CPU]";
 pub const LOST: &str = "[lost]";
+pub const NO_WAKEUP: &str = "[no wake-up]";
 pub const MARKERS: [&str; 8] =
     [RUN_QUEUE, PREEMPTED, THROTTLED, NO_STACK, ESTIMATED, ON_CPU, LOST, TRUNCATED];
 

@@ -18,14 +18,21 @@ const MAX_NAME_BYTES: usize = 2 << 20;
 /// For each box, the names from the root up to it. A renderer needs them all at once.
 const MAX_PATH_BYTES: usize = 48 << 20;
 
-/// Before and after. A graph of one profile has only the second, which decides the widths.
+/// Before and after. A graph of one profile has only the second.
 pub type Weights = [u64; 2];
+
+/// A stack is as wide as the larger of its two weights, so one that is gone still shows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Size {
+    pub weights: Weights,
+    pub width: u64,
+}
 
 pub struct FlameGraph {
     pub labels: Vec<(Label, Side)>,
     /// Each is followed by those that it calls.
     pub boxes: Vec<FlameBox>,
-    pub total: u64,
+    pub total: Size,
     pub merged: Merged,
 }
 
@@ -34,10 +41,9 @@ pub struct FlameBox {
     /// From 0, for a thread.
     pub depth: usize,
     pub label: usize,
-    pub start: u64,
-    pub weight: u64,
-    /// What none of the boxes on top of it has.
-    pub own: Weights,
+    pub size: Size,
+    /// The width that none of the boxes on top of it has.
+    pub own: u64,
 }
 
 /// The stacks whose narrowest frames are not drawn.
@@ -52,7 +58,7 @@ struct Node {
     /// The number of frames from the root to it.
     length: usize,
     path_bytes: usize,
-    weights: Weights,
+    size: Size,
     /// The stacks through it, as a part of the list of all.
     stacks: Range<usize>,
     callees: Range<usize>,
@@ -68,57 +74,54 @@ pub fn flame_graph(stacks: impl Iterator<Item = (Vec<(Label, Side)>, Weights)>) 
     let mut intern = |(label, side): (Label, Side)| {
         labels.insert_full((side, label.text.clone(), label.kind), (label, side)).0 as u32
     };
-    let mut stacks: Vec<(Box<[u32]>, Weights)> = stacks
-        .map(|(path, weights)| (path.into_iter().map(&mut intern).collect(), weights))
-        .collect();
+    let mut distinct = IndexMap::<Box<[u32]>, Weights, FxBuildHasher>::default();
+    for (path, weights) in stacks {
+        let known = distinct.entry(path.into_iter().map(&mut intern).collect()).or_default();
+        *known = added(*known, weights);
+    }
+    let size = |weights: Weights| Size { weights, width: weights[0].max(weights[1]) };
+    let mut stacks = Vec::from_iter(distinct.into_iter().map(|(path, of)| (path, size(of))));
     let merged_label = intern((Label::marker(MERGED), Side::Waiting)) as usize;
     let labels: Vec<(Label, Side)> = labels.into_values().collect();
     let nodes = widest_nodes(&mut stacks, &labels);
 
-    let total = nodes[0].weights[1];
+    let total = nodes[0].size;
     let mut graph = FlameGraph { labels, boxes: Vec::new(), total, merged: Merged::default() };
-    let mut unvisited = vec![(&nodes[0], 0)];
-    while let Some((node, start)) = unvisited.pop() {
-        let callees = &nodes[node.callees.clone()];
-        if let Some(depth) = node.length.checked_sub(1) {
-            let called = sum(callees.iter().map(|callee| callee.weights));
-            let own = [0, 1].map(|side| node.weights[side].saturating_sub(called[side]));
-            graph.boxes.push(FlameBox {
-                depth,
-                label: node.label,
-                start,
-                weight: node.weights[1],
-                own,
-            });
+    let mut unvisited = vec![&nodes[0]];
+    while let Some(&Node { label, length, size, ref callees, .. }) = unvisited.pop() {
+        let callees = &nodes[callees.clone()];
+        if let Some(depth) = length.checked_sub(1) {
+            let own = size.width.saturating_sub(sum(callees.iter().map(|it| it.size)).width);
+            graph.boxes.push(FlameBox { depth, label, size, own });
         }
         let (mut drawn, hidden): (Vec<&Node>, Vec<&Node>) =
             callees.iter().partition(|of| of.is_drawn);
-        let own = sum(hidden.iter().map(|callee| callee.weights));
         if !hidden.is_empty() {
-            let (depth, label) = (node.length, merged_label);
-            graph.boxes.push(FlameBox { depth, label, start, weight: own[1], own });
-            let later = hidden.iter().flat_map(|callee| &stacks[callee.stacks.clone()]);
-            graph.merged.stacks += later.filter(|(_, weights)| weights[1] > 0).count();
-            graph.merged.weight = graph.merged.weight.saturating_add(own[1]);
+            let size = sum(hidden.iter().map(|callee| callee.size));
+            graph.boxes.push(FlameBox {
+                depth: length,
+                label: merged_label,
+                size,
+                own: size.width,
+            });
+            graph.merged.stacks += hidden.iter().map(|callee| callee.stacks.len()).sum::<usize>();
+            graph.merged.weight = graph.merged.weight.saturating_add(size.width);
         }
         drawn.sort_by_key(|callee| {
-            (graph.labels[callee.label].1, &*graph.labels[callee.label].0.text)
+            Reverse((graph.labels[callee.label].1, &*graph.labels[callee.label].0.text))
         });
-        let placed = drawn.into_iter().scan(start.saturating_add(own[1]), |edge, callee| {
-            Some((callee, std::mem::replace(edge, edge.saturating_add(callee.weights[1]))))
-        });
-        unvisited.extend(placed.collect::<Vec<_>>().into_iter().rev());
+        unvisited.extend(drawn);
     }
     graph
 }
 
 /// Opens the widest node that is left until a limit is reached. The first is the root of all.
-fn widest_nodes(stacks: &mut [(Box<[u32]>, Weights)], labels: &[(Label, Side)]) -> Vec<Node> {
-    let node = |label, length, path_bytes, stacks, weights| Node {
+fn widest_nodes(stacks: &mut [(Box<[u32]>, Size)], labels: &[(Label, Side)]) -> Vec<Node> {
+    let node = |label, length, path_bytes, stacks, size| Node {
         label,
         length,
         path_bytes,
-        weights,
+        size,
         stacks,
         callees: 0..0,
         is_drawn: false,
@@ -143,14 +146,14 @@ fn widest_nodes(stacks: &mut [(Box<[u32]>, Weights)], labels: &[(Label, Side)]) 
             let range = start..start + same.len();
             start = range.end;
             let Some(label) = same[0].0.get(length).map(|&label| label as usize) else { continue };
-            let weights = sum(same.iter().map(|stack| stack.1));
-            widest.push((weights[1], Reverse(nodes.len())));
+            let size = sum(same.iter().map(|stack| stack.1));
+            widest.push((size.width, Reverse(nodes.len())));
             nodes.push(node(
                 label,
                 length + 1,
                 path_bytes + labels[label].0.text.len() + 5,
                 range,
-                weights,
+                size,
             ));
         }
         (nodes[at].is_drawn, nodes[at].callees) = (true, first_callee..nodes.len());
@@ -158,6 +161,13 @@ fn widest_nodes(stacks: &mut [(Box<[u32]>, Weights)], labels: &[(Label, Side)]) 
     nodes
 }
 
-fn sum(weights: impl Iterator<Item = Weights>) -> Weights {
-    weights.fold([0; 2], |sum, next| [0, 1].map(|side| sum[side].saturating_add(next[side])))
+fn added(one: Weights, other: Weights) -> Weights {
+    [0, 1].map(|side| one[side].saturating_add(other[side]))
+}
+
+fn sum(sizes: impl Iterator<Item = Size>) -> Size {
+    sizes.fold(Size::default(), |sum, next| Size {
+        weights: added(sum.weights, next.weights),
+        width: sum.width.saturating_add(next.width),
+    })
 }

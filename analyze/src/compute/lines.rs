@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use offtrace_format::State;
 
-use super::activity::{Activity, RUN_QUEUE, THROTTLED, runnable_reason};
+use super::activity::{Activity, NO_WAKEUP, RUN_QUEUE, THROTTLED, runnable_reason};
 use super::analysis::Analysis;
 use super::profile::{FacetValue, Key, Profile};
 use crate::ingest::slice::{Actor, Cause};
@@ -99,7 +99,7 @@ impl Line {
         let (Some(FacetValue::Waker(waker)), Some(reason)) =
             (self.key.facet, self.reason(analysis))
         else {
-            return vec![Label::marker("[no wake-up]")];
+            return vec![Label::marker(NO_WAKEUP)];
         };
         let frames = waker.stack.map(|stack| match waker.actor {
             Actor::HardInterrupt | Actor::SoftInterrupt | Actor::Timer => {

@@ -146,6 +146,21 @@ impl Selection {
 
     /// The selected waits, and the runs and unknown time of the selected threads, by their ends.
     pub fn slices(&self, segment: &Segment) -> impl Iterator<Item = Slice> {
+        self.slices_with(segment, |wait| self.apply(wait, segment.window))
+    }
+
+    /// The same with all waits of the selected threads.
+    pub fn unfiltered_slices(&self, segment: &Segment) -> impl Iterator<Item = Slice> {
+        self.slices_with(segment, |wait| {
+            wait.within(segment.window).filter(|it| self.has_thread(it.thread))
+        })
+    }
+
+    fn slices_with(
+        &self,
+        segment: &Segment,
+        select: impl Fn(&Wait) -> Option<Wait>,
+    ) -> impl Iterator<Item = Slice> {
         let (all, window) = (&segment.slices, segment.window);
         let ends =
             all.waits.iter().map(|wait| wait.end).chain(all.runs.iter().map(|run| run.time.end));
@@ -157,7 +172,7 @@ impl Selection {
         };
         order.into_iter().filter_map(move |(_, position)| {
             let Some(position) = position.checked_sub(all.waits.len()) else {
-                return self.apply(&all.waits[position], window).map(Slice::Wait);
+                return select(&all.waits[position]).map(Slice::Wait);
             };
             if let Some(&run) = all.runs.get(position) {
                 return Some(Slice::Run(Run { time: clip(run.thread, run.time)?, ..run }));

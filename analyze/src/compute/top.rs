@@ -7,7 +7,9 @@ use indexmap::IndexMap;
 use offtrace_format::{Nanos, Pid, Tid};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::activity::{Activity, LOST, ON_CPU, RUN_QUEUE, THROTTLED, runnable_reason, weigh};
+use super::activity::{
+    Activity, LOST, NO_WAKEUP, ON_CPU, RUN_QUEUE, THROTTLED, runnable_reason, weigh,
+};
 use super::analysis::Analysis;
 use super::causes::context::Context;
 use super::holders::HoldersReducer;
@@ -187,7 +189,7 @@ fn split(
         }
         (By::Object, _) => (named("[no object]"), blocked),
         (By::Waker, Some(FacetValue::Waker(waker))) => (actor(waker), blocked),
-        (By::Waker, _) => (named("[no wake-up]"), blocked),
+        (By::Waker, _) => (named(NO_WAKEUP), blocked),
         (By::Holder, Some(FacetValue::Holder(by, _))) => {
             (actor(Waker { actor: by, stack: None }), blocked)
         }

@@ -205,6 +205,12 @@ impl CpuNumber {
     }
 }
 
+impl From<CpuNumber> for Cpu {
+    fn from(number: CpuNumber) -> Self {
+        Self((number.0.get() - 1).into())
+    }
+}
+
 /// Without its top byte, which in user space is 0 or a tag that a futex ignores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub struct Address([u8; 7]);

@@ -67,7 +67,7 @@ pub fn stack_of(
     )
 }
 
-fn labels(analysis: &Analysis, part: Part) -> Vec<Label> {
+pub fn labels(analysis: &Analysis, part: Part) -> Vec<Label> {
     let Some(kind) = part.kind() else {
         let activity = if part == Part::OnCpu { Activity::Running } else { Activity::Lost };
         return analysis.frames(activity, None, false);

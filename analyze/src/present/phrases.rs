@@ -36,10 +36,13 @@ pub fn wakeup_note(analysis: &Analysis) -> String {
         (0, _) => format!("No wake-ups were recorded, so run-queue time counts as blocked.{cause}"),
         _ => {
             let part = percent(woken as f64 / ended as f64);
-            format!("{part} of blocked waits had a recorded wake-up.{cause}")
+            format!("{part} of the waits that ended had a recorded wake-up.{cause}")
         }
     }
 }
+
+/// For a view that has a row for the time without a wake-up.
+pub const UNENDED_WAITS: &str = "A wait that had not ended has no wake-up either.";
 
 fn paused_wakeups(analysis: &Analysis) -> &'static str {
     let was_paused = analysis.model.counts.count_of("wakeups_paused_ms") > 0;

@@ -62,7 +62,7 @@ pub fn of_merging(graph: &FlameGraph) -> Option<String> {
             "the innermost frames of {}, {} of the width, are drawn as {MERGED} to keep the graph small; \
              see them with --focus or `analyze folded`",
             counted(graph.merged.stacks, "stack"),
-            percent(graph.merged.weight as f64 / graph.total as f64)
+            percent(graph.merged.weight as f64 / graph.total.width as f64)
         )
     })
 }

@@ -101,6 +101,10 @@ pub enum Export {
     /// Tables of waits, spans and findings in this folder, partitioned by date and host. Only what
     /// they lack is added, and a trace that cannot be read is skipped with a warning.
     ParquetTables(PathBuf),
+    /// A profile for speedscope, of this weight.
+    Speedscope(Weight),
+    /// The waits of each thread in time order, for the Firefox Profiler.
+    Firefox,
 }
 
 /// What the threshold of a comparison judges.

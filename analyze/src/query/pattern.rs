@@ -51,6 +51,11 @@ pub enum Matcher {
 }
 
 impl Pattern {
+    /// As it was typed.
+    pub(crate) fn text(&self) -> &str {
+        &self.text
+    }
+
     /// `names` are all that it may be tried on.
     pub(crate) fn resolve(
         &self,

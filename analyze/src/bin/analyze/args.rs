@@ -5,15 +5,14 @@ use std::path::{PathBuf, is_separator};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
 use offtrace_analyze::{
-    By, CriticalPath, Diff, Error, Export, Format, Input, Metric, Pattern, Query, View, Weight,
-    WhatIf,
+    By, CriticalPath, Diff, Export, Format, Input, Metric, Pattern, Query, View, Weight, WhatIf,
 };
 
 use crate::filters::{At, Filters, Scope, Stacks};
-use crate::manual;
+use crate::{identity, manual};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,7 +34,8 @@ Exit status: 0 fine, 1 failed, 2 wrong usage, 3 not whole under --strict, 4 diff
 
 /// Say why threads waited, from a trace that `record` wrote. Without a view, print a summary.
 #[derive(Debug, Parser)]
-#[command(name = "analyze", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
+#[command(name = "analyze", version = concat!(env!("CARGO_PKG_VERSION"), " (offtrace)"))]
+#[command(after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
 #[command(subcommand_value_name = "VIEW", subcommand_help_heading = "Views")]
 pub struct Cli {
     #[command(subcommand)]
@@ -101,7 +101,7 @@ enum Command {
     Why(Tabled),
     /// What a trace holds, and what is wrong with it
     Info(Tabled),
-    /// One HTML page with a flame graph, a timeline and the tables
+    /// One HTML page to investigate in: findings, a timeline, a flame graph and tables
     #[command(mut_arg("output", |output| output.required(true)))]
     Report {
         /// What the flame graph and the top tables weigh
@@ -112,14 +112,14 @@ enum Command {
     },
     /// What got slower; with -o FILE.svg, as a differential flame graph
     Diff(Compared),
-    /// A file for PerfView, pprof, Perfetto or a database
+    /// A file for Perfetto, pprof, speedscope, the Firefox Profiler, PerfView or a database
     #[command(mut_arg("output", |output| output.required(true).value_name("PATH")))]
     Export {
         /// The format. That of PerfView is a folder; Parquet into a folder, such as tables/, adds to
         /// partitioned tables of waits, spans and findings
         #[arg(long, ignore_case = true)]
         to: Program,
-        /// What a pprof profile weighs
+        /// What a profile for pprof or speedscope weighs
         #[arg(long, ignore_case = true)]
         weight: Option<Weight>,
         #[command(flatten)]
@@ -264,6 +264,8 @@ enum Program {
     Pprof,
     Perfetto,
     Parquet,
+    Speedscope,
+    Firefox,
 }
 
 /// What the command line comes to.
@@ -280,14 +282,25 @@ pub struct Task {
     pub has_threshold: bool,
     /// The result holds the warnings too.
     pub shows_warnings: bool,
+    /// The result is not for a terminal, but for a file such as this.
+    pub file_example: Option<&'static str>,
+}
+
+pub fn definition() -> clap::Command {
+    identity::adapted(Cli::command())
 }
 
 pub fn parse() -> Result<Request, clap::Error> {
-    Ok(match Cli::try_parse()? {
+    // After a mistyped view, its options are what clap would complain of.
+    let matches = definition().try_get_matches().map_err(|error| {
+        let meant = identity::meant_view(&definition());
+        meant.map_or(error, |hint| definition().error(ErrorKind::InvalidSubcommand, hint))
+    })?;
+    Ok(match Cli::from_arg_matches(&matches)? {
         Cli { completions: Some(shell), .. } => {
-            Request::Print(manual::completions(Cli::command(), shell))
+            Request::Print(manual::completions(definition(), shell))
         }
-        Cli { man: true, .. } => Request::Print(manual::man_page(Cli::command())?),
+        Cli { man: true, .. } => Request::Print(manual::man_page(definition())?),
         cli => Request::Analyze(task(cli)?.into()),
     })
 }
@@ -297,9 +310,12 @@ fn task(cli: Cli) -> Result<Task, clap::Error> {
         let is_view =
             |path: &&PathBuf| !path.exists() && Cli::command().find_subcommand(path).is_some();
         if let Some(view) = cli.common.files.traces.iter().find(is_view) {
-            let message =
-                format!("the view comes first: analyze {} [OPTIONS] [TRACE]...", view.display());
-            return Err(Cli::command().error(ErrorKind::InvalidSubcommand, message));
+            let message = format!(
+                "the view comes first: {} {} [OPTIONS] [TRACE]...",
+                identity::name(),
+                view.display()
+            );
+            return Err(definition().error(ErrorKind::InvalidSubcommand, message));
         }
         return Ok(Tabled { format: cli.format, common: cli.common }.summary());
     };
@@ -313,7 +329,10 @@ fn task(cli: Cli) -> Result<Task, clap::Error> {
             tabled.task(|format| View::what_if(asked, format))
         }
         Command::Folded(drawn) => drawn.task(View::folded, View::path_folded)?,
-        Command::Flamegraph(drawn) => drawn.task(View::flamegraph, View::path_flamegraph)?,
+        Command::Flamegraph(drawn) => Task {
+            file_example: Some("offcpu.svg"),
+            ..drawn.task(View::flamegraph, View::path_flamegraph)?
+        },
         Command::Top { by, weight, ranked: Ranked { limit, tabled } } => {
             tabled.task(|format| View::top(by, weight, limit, format))
         }
@@ -325,19 +344,25 @@ fn task(cli: Cli) -> Result<Task, clap::Error> {
         Command::Histogram(tabled) => tabled.task(View::histogram),
         Command::Why(tabled) => tabled.task(View::why),
         Command::Info(tabled) => tabled.task(View::info),
-        Command::Report { weight, common } => common.task(View::report(weight)),
+        Command::Report { weight, common } => {
+            Task { file_example: Some("incident.html"), ..common.task(View::report(weight)) }
+        }
         Command::Diff(compared) => compared.task(),
         Command::Export { to, weight, mut common } => {
             let export = match (to, weight) {
                 (Program::Pprof, _) => Export::Pprof(weight.unwrap_or_default()),
+                (Program::Speedscope, _) => Export::Speedscope(weight.unwrap_or_default()),
                 (_, Some(_)) => {
-                    return Err(Cli::command()
-                        .error(ErrorKind::ArgumentConflict, "only pprof takes --weight"));
+                    return Err(definition().error(
+                        ErrorKind::ArgumentConflict,
+                        "only pprof and speedscope take --weight",
+                    ));
                 }
                 (Program::Perfview, _) => {
                     Export::Perfview(common.files.result.output.take().unwrap_or_default())
                 }
                 (Program::Perfetto, _) => Export::Perfetto,
+                (Program::Firefox, _) => Export::Firefox,
                 (Program::Parquet, _) => {
                     let folder = common.files.result.output.take_if(|path| {
                         path.is_dir() || path.to_string_lossy().ends_with(is_separator)
@@ -345,7 +370,11 @@ fn task(cli: Cli) -> Result<Task, clap::Error> {
                     folder.map_or(Export::Parquet, Export::ParquetTables)
                 }
             };
-            common.task(View::export(export))
+            let is_listed = matches!(export, Export::Perfview(_) | Export::ParquetTables(_));
+            Task {
+                file_example: (!is_listed).then_some("FILE"),
+                ..common.task(View::export(export))
+            }
         }
         Command::Dump { files, scope, stacks } => {
             let mut task = files.task(View::dump());
@@ -356,25 +385,20 @@ fn task(cli: Cli) -> Result<Task, clap::Error> {
     })
 }
 
-/// A mistyped view, or a second id, is taken for a trace. Its error says so too.
-pub fn with_hint(error: &Error) -> String {
-    match error {
-        Error::Open { path, .. } if path.as_bytes().iter().all(u8::is_ascii_digit) => {
-            format!("{error}, or join ids with commas, as in -p 12,{path}")
-        }
-        Error::Open { path, .. } if path.as_bytes().iter().all(u8::is_ascii_lowercase) => {
-            format!("{error}, or a view that `analyze --help` lists")
-        }
-        _ => error.to_string(),
-    }
-}
-
 impl Files {
     fn task(self, view: View) -> Task {
         let mut query = Query::default();
         query.inputs = self.traces.into_iter().map(input).collect();
         let Destination { output, strict } = self.result;
-        Task { query, view, output, is_strict: strict, has_threshold: false, shows_warnings: false }
+        Task {
+            query,
+            view,
+            output,
+            is_strict: strict,
+            has_threshold: false,
+            shows_warnings: false,
+            file_example: None,
+        }
     }
 }
 
@@ -396,7 +420,7 @@ impl Drawn {
         let view = match self.critical_path {
             true => of_path(self.at.path(), self.weight),
             false if self.at.is_given() => {
-                return Err(Cli::command().error(
+                return Err(definition().error(
                     ErrorKind::MissingRequiredArgument,
                     "--at and --span need --critical-path",
                 ));

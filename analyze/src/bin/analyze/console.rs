@@ -20,7 +20,7 @@ static IS_BAR_OVER: AtomicBool = AtomicBool::new(false);
 
 /// A closed standard error is no reason to stop.
 pub fn say(message: impl Display) {
-    let _ = io::stderr().write_all(format!("analyze: {message}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("{}: {message}\n", crate::identity::name()).as_bytes());
 }
 
 /// Standard error goes where standard output does.

@@ -3,6 +3,7 @@
 mod args;
 mod console;
 mod filters;
+mod identity;
 mod manual;
 mod memory;
 mod output;
@@ -56,12 +57,17 @@ fn failure(error: &Error) -> ExitCode {
     if matches!(error, Error::Write(cause) if cause.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    console::say(args::with_hint(error));
+    console::say(identity::with_hint(error, &args::definition()));
     if matches!(error, Error::Usage(_)) { WRONG_USAGE } else { FAILED }.into()
 }
 
 fn run(task: &Task) -> Result<Outcome, Error> {
     let mut output = Output::open(task.output.as_deref(), task.is_strict || task.has_threshold)?;
+    if let Some(file) = task.file_example.filter(|_| output.is_terminal()) {
+        return Err(Error::Usage(format!(
+            "this is no text for a terminal; write it to a file with -o {file}"
+        )));
+    }
     let outcome = task.query.write(&task.view, &mut output)?;
     output.finish()?;
     Ok(outcome)

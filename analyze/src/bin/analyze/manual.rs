@@ -7,8 +7,8 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 
 pub fn completions(mut command: Command, shell: Shell) -> Vec<u8> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut command, "analyze", &mut script);
+    let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+    clap_complete::generate(shell, &mut command, name, &mut script);
     script
 }
 
@@ -19,7 +19,8 @@ pub fn man_page(command: Command) -> io::Result<Vec<u8>> {
     man.render_name_section(&mut page)?;
     writeln!(
         page,
-        ".SH SYNOPSIS\n\\fBanalyze\\fR [\\fIVIEW\\fR] [\\fIOPTIONS\\fR] [\\fITRACE\\fR]..."
+        ".SH SYNOPSIS\n\\fB{}\\fR [\\fIVIEW\\fR] [\\fIOPTIONS\\fR] [\\fITRACE\\fR]...",
+        command.get_name()
     )?;
     writeln!(page, ".SH VIEWS")?;
     for view in command.get_subcommands() {

@@ -1,7 +1,8 @@
 //! Where the result goes. A file is not touched until there is something to write.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, IsTerminal, Read, Write};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
@@ -36,6 +37,16 @@ impl Output {
             }
         }
         Ok(Self { path: path.map(Path::to_owned), writer: None, outlasts_reader })
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        // Opening a pipe would wait for its reader, and then end its input.
+        let is_device =
+            |path: &Path| path.metadata().is_ok_and(|it| it.file_type().is_char_device());
+        match &self.path {
+            Some(path) => is_device(path) && File::open(path).is_ok_and(|file| file.is_terminal()),
+            None => io::stdout().is_terminal(),
+        }
     }
 
     /// An empty result makes an empty file.

@@ -1,8 +1,10 @@
 //! Other programs' formats.
 
+pub mod firefox;
 pub mod fleet;
 pub mod parquet;
 mod parquet_file;
 pub mod perfetto;
 pub mod perfview;
 pub mod pprof;
+pub mod speedscope;

@@ -16,7 +16,7 @@ use crate::compute::lines::Side;
 use crate::stacks::symbolize::labels::{Label, LabelKind};
 
 /// Stands in the tooltips until their numbers are put into human units.
-const UNIT_MARK: &str = "units";
+pub(super) const UNIT_MARK: &str = "units";
 const LIGHT: Color = Color { r: 250, g: 250, b: 252 };
 
 pub struct Heading {
@@ -32,47 +32,32 @@ pub fn write(graph: &FlameGraph, heading: &Heading, out: &mut dyn Write) -> io::
     for (label, side) in graph.boxes.iter().map(|drawn| &graph.labels[drawn.label]) {
         palette.insert(annotated(label, *side), colour(label, *side));
     }
-    out.write_all(draw(graph, heading, Some(&mut palette))?.as_bytes())
+    let mut options = Options::default();
+    options.palette_map = Some(&mut palette);
+    out.write_all(retitle(&draw(graph, heading, options)?, heading.counts)?.as_bytes())
 }
 
-/// Nanoseconds are drawn unscaled, because inferno's differential percentages are wrong under any
-/// factor.
-pub fn write_difference(
-    graph: &FlameGraph,
-    heading: &Heading,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    out.write_all(draw(graph, heading, None)?.as_bytes())
-}
-
-/// inferno's input: each stack once, with its weight in one profile or in both.
-fn lines(graph: &FlameGraph, is_difference: bool) -> io::Result<Vec<String>> {
-    let mut weights = graph.boxes.iter().flat_map(|drawn| drawn.own);
-    let total = weights.try_fold(0_i64, i64::checked_add_unsigned);
+/// inferno's input: each stack once, in the order of the boxes.
+fn lines(graph: &FlameGraph) -> io::Result<Vec<String>> {
+    let total =
+        graph.boxes.iter().map(|drawn| drawn.own).try_fold(0_i64, i64::checked_add_unsigned);
     total.ok_or_else(|| io::Error::other("the waits add up to centuries; narrow the filters"))?;
     let (mut path, mut lines) = (Vec::new(), Vec::new());
     for drawn in &graph.boxes {
         let (label, side) = &graph.labels[drawn.label];
         path.truncate(drawn.depth);
         path.push(annotated(label, *side));
-        match drawn.own {
-            [0, 0] => {}
-            [before, after] if is_difference => {
-                lines.push(format!("{} {before} {after}", path.join(";")))
-            }
-            [_, weight] => lines.push(format!("{} {weight}", path.join(";"))),
-        }
+        lines.extend((drawn.own > 0).then(|| format!("{} {}", path.join(";"), drawn.own)));
     }
     Ok(lines)
 }
 
-/// Without a palette, the colours show the difference.
-fn draw(
+pub(super) fn draw(
     graph: &FlameGraph,
     heading: &Heading,
-    palette: Option<&mut PaletteMap>,
+    mut options: Options,
 ) -> io::Result<String> {
-    let (lines, mut options) = (lines(graph, palette.is_none())?, Options::default());
+    let lines = lines(graph)?;
     if graph.merged.stacks > 0 {
         // inferno would hide the narrowest boxes, and with them those that say what is missing.
         options.min_width = 0.0;
@@ -82,11 +67,10 @@ fn draw(
     options.count_name = UNIT_MARK.into();
     options.bgcolors = Some(BackgroundColor::Flat(LIGHT));
     options.text_truncate_direction = TextTruncateDirection::Right;
-    options.palette_map = palette;
     options.deterministic = true;
     let mut svg = Vec::new();
     from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
-    retitle(&String::from_utf8_lossy(&svg), heading.counts)
+    Ok(String::from_utf8_lossy(&svg).into_owned())
 }
 
 /// Puts the weight in each tooltip into human units. No name can hold the closing tag.

@@ -10,7 +10,8 @@ use crate::compute::diff::{Changes, DiffSide, Pair, growth};
 use crate::compute::flame::FlameGraph;
 use crate::compute::gate::{Figure, Statistic, Subject};
 use crate::model::totals::Sum;
-use crate::present::render::flamegraph::{self, Heading};
+use crate::present::render::difference;
+use crate::present::render::flamegraph::Heading;
 use crate::present::render::page::{Block, Cell, TableOf};
 use crate::present::render::text::ARROW;
 use crate::query::choices::{By, Weight};
@@ -45,8 +46,7 @@ pub fn page(changes: &Changes, diff: &Diff, verdict: &str) -> Vec<Block> {
     let table = TableOf::new("diff", &changes.rows)
         .column(&format!("change_{unit}"), "change", |(_, change)| {
             let [before, after] = change.amounts;
-            let sign = ["-", "", "+"][(after.cmp(&before) as isize + 1) as usize];
-            let text = format!("{sign}{}", amount(diff, after.abs_diff(before)));
+            let text = signed(diff, change.amounts);
             Cell::Shown(after.cast_signed().wrapping_sub(before.cast_signed()).into(), text)
         })
         .data("growth", |(_, change)| {
@@ -171,7 +171,7 @@ pub fn draw(
     let estimated = (before + after > 0.0).then(|| {
         format!("Estimated stacks: {} before, {} after.", percent(before), percent(after))
     });
-    let legend = "Widths are those of the later trace. Red leaves grew and blue ones shrank; what is gone is not drawn.";
+    let legend = "A stack is as wide as where it was larger.";
     let notes =
         Vec::from_iter([legend.to_owned()].into_iter().chain(estimated).chain(merged_note(graph)));
     let heading = Heading {
@@ -179,11 +179,24 @@ pub fn draw(
         subtitle: notes.join(" "),
         counts: diff.weight == Weight::Count,
     };
-    flamegraph::write_difference(graph, &heading, out)
+    let tooltip = |pair: Pair| {
+        let [before, after] = pair.map(|of| amount(diff, of));
+        format!(
+            "before {before}, after {after}, change {}, {}",
+            signed(diff, pair),
+            growth_text(pair)
+        )
+    };
+    difference::write(graph, heading, tooltip, out)
 }
 
 fn amount(diff: &Diff, amount: u64) -> String {
     if diff.weight == Weight::Count { grouped(amount) } else { Nanos(amount).to_string() }
+}
+
+fn signed(diff: &Diff, [before, after]: Pair) -> String {
+    let sign = ["-", "", "+"][(after.cmp(&before) as isize + 1) as usize];
+    format!("{sign}{}", amount(diff, after.abs_diff(before)))
 }
 
 fn growth_text(pair: Pair) -> String {

@@ -31,37 +31,50 @@ pub struct SummaryView<'a> {
     pub inputs: &'a str,
 }
 
-impl SummaryView<'_> {
+impl<'a> SummaryView<'a> {
     pub fn page(&self, warnings: &[String]) -> Vec<Block> {
-        let more = "More: analyze path | top | longest | why | flamegraph -o FILE.svg | report -o FILE.html";
-        let subject = Block::Note(subject(self.analysis.catalog));
-        [subject].into_iter().chain(self.body(warnings)).chain([Block::Note(more.into())]).collect()
+        let more = "More: analyze path | spans | top | longest | why | report -o FILE.html";
+        let mut page = vec![Block::Note(subject(self.analysis.catalog)), self.findings().table()];
+        for part in [self.trigger(), self.findings().notes(), self.verdict(), self.overview()] {
+            page.extend(part);
+        }
+        page.extend(self::warnings(warnings).chain([Block::Note(more.into())]));
+        page
     }
 
-    pub fn body(&self, warnings: &[String]) -> Vec<Block> {
+    pub fn findings(&self) -> Findings<'a> {
         let Self { analysis, pools, summary, inputs, .. } = *self;
-        let (findings, limits) =
-            (Findings { analysis, pools, findings: &summary.findings, inputs }, self.limits());
-        let mut page = vec![findings.table()];
-        page.extend(summary.fired.iter().flat_map(|fired| self.trigger(fired)));
-        page.extend(findings.notes());
+        Findings { analysis, pools, findings: &summary.findings, inputs }
+    }
+
+    /// What follows the findings, or stands in for them.
+    pub fn verdict(&self) -> Vec<Block> {
+        let (summary, limits, mut page) = (self.summary, self.limits(), Vec::new());
         if summary.findings.is_empty() {
             let caveat = if limits.is_empty() { "" } else { " in what the trace shows" };
             page.push(Block::Note(format!("Nothing stands out{caveat}.")));
         }
         page.extend(summary.jobs.iter().flat_map(|jobs| self.jobs(jobs)));
-        page.extend(limits.iter().cloned().map(Block::Note));
+        page.extend(limits.into_iter().map(Block::Note));
+        page
+    }
 
+    /// Where the time went.
+    pub fn overview(&self) -> Vec<Block> {
+        let Self { analysis, summary, .. } = *self;
         let (threads, observed) = (counted(summary.thread_count, "thread"), summary.parts.total());
-        page.extend([
+        let mut page = vec![
             Block::Facts(vec![
                 ("threads", "", (summary.thread_count as u64).into()),
                 ("observed_ns", "", observed.into()),
-                ("notes", "", Cell::Json(limits.into())),
+                ("notes", "", Cell::Json(self.limits().into())),
             ]),
-            Block::Note(format!("{threads}, {observed} of thread time. {}", wakeup_note(analysis))),
+            Block::Note(format!(
+                "{threads}, seen for {observed} in all. {}",
+                wakeup_note(analysis)
+            )),
             uses_table(analysis, summary),
-        ]);
+        ];
         if !summary.hotspots.is_empty() {
             page.push(Block::Note("Where they were blocked, idle waits aside:".into()));
         }
@@ -74,11 +87,13 @@ impl SummaryView<'_> {
                 wait.map(|wait| Block::Note(format!("{name}: {}", describe(analysis, &wait)))),
             );
         }
-        page.extend(warnings.iter().map(|warning| Block::warning(warning)));
         page
     }
 
-    fn trigger(&self, &Fired { trigger, subject, goes_on }: &Fired) -> [Block; 2] {
+    pub fn trigger(&self) -> Vec<Block> {
+        let Some(Fired { trigger, subject, goes_on }) = self.summary.fired else {
+            return Vec::new();
+        };
         let (catalog, Subject { thread, time, .. }) = (self.analysis.catalog, subject);
         let (start, kind) =
             (catalog.recording_of(thread).since_start(time.start), trigger.kind.name());
@@ -104,7 +119,7 @@ impl SummaryView<'_> {
             "duration_ns": time.length().0,
             "ended": !goes_on,
         });
-        [Block::Facts(vec![("trigger", "", Cell::Json(facts))]), Block::Note(text)]
+        vec![Block::Facts(vec![("trigger", "", Cell::Json(facts))]), Block::Note(text)]
     }
 
     /// What could hide a finding.
@@ -171,6 +186,37 @@ impl SummaryView<'_> {
     }
 }
 
+pub fn warnings(warnings: &[String]) -> impl Iterator<Item = Block> {
+    warnings.iter().map(|warning| Block::warning(warning))
+}
+
+/// What the threads did, where the name alone leaves that open.
+fn meaning(of: TimeUse) -> &'static str {
+    use ReasonIx as R;
+    match of {
+        TimeUse::Waiting(R::LOCK) => "for a lock that another held",
+        TimeUse::Waiting(R::CONDITION) => "for another thread's signal",
+        TimeUse::Waiting(R::DISK) => "for a disk or a file system",
+        TimeUse::Waiting(R::NETWORK) => "on a socket",
+        TimeUse::Waiting(R::PIPE) => "on a pipe",
+        TimeUse::Waiting(R::POLL) => "for any of several sockets or files",
+        TimeUse::Waiting(R::SLEEP) => "for a timer",
+        TimeUse::Waiting(R::CHILD) => "for a child process",
+        TimeUse::Waiting(R::PAGE_FAULT) => "for a page to be read in",
+        TimeUse::Waiting(R::MEMORY) => "for memory to be freed",
+        TimeUse::Waiting(R::STOPPED) => "to be continued or thawed",
+        TimeUse::Waiting(R::CPU) => "for a CPU, ready to run",
+        TimeUse::Waiting(R::IDLE) => "for work, which is no problem",
+        TimeUse::Waiting(R::OTHER) => "for what no rule knows",
+        TimeUse::Waiting(R::THROTTLED) => "for the cgroup's CPU quota",
+        TimeUse::Waiting(R::GIL) => "for Python's interpreter lock",
+        TimeUse::Waiting(R::GC) => "for a garbage collection",
+        TimeUse::Waiting(_) => "as --reason-rule says",
+        TimeUse::Unknown => "not known: records were lost",
+        TimeUse::FilteredOut | TimeUse::Running => "",
+    }
+}
+
 fn uses_table(analysis: &Analysis, summary: &Summary) -> Block {
     let part = |&(_, time): &(TimeUse, Nanos)| share(time, summary.parts.total());
     TableOf::new("reasons", &summary.uses)
@@ -183,6 +229,7 @@ fn uses_table(analysis: &Analysis, summary: &Summary) -> Block {
             TimeUse::Running => "(running)",
             TimeUse::Unknown => "(unknown)",
         })
+        .shown("waiting", |&(of, _)| meaning(of))
         .shown("", |row| Cell::Bar(part(row)))
         .finish()
 }

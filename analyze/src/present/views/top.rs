@@ -3,9 +3,10 @@
 use offtrace_format::Nanos;
 
 use crate::base::words::{grouped, percent};
+use crate::compute::activity::NO_WAKEUP;
 use crate::compute::analysis::Analysis;
 use crate::compute::top::{Amounts, Key, Top};
-use crate::present::phrases::wakeup_note;
+use crate::present::phrases::{UNENDED_WAITS, wakeup_note};
 use crate::present::render::page::{Block, Cell, TableOf};
 use crate::query::choices::{By, Weight};
 
@@ -35,6 +36,8 @@ pub fn page(analysis: &Analysis, top: &Top) -> Vec<Block> {
         .column_if(top.has_estimates, "estimated_ns", "estimated", |(_, row)| row.estimated);
     let note =
         if has_waits { format!("{} {}", note(top), wakeup_note(analysis)) } else { note(top) };
+    let has_unwoken = by == By::Waker && top.rows.iter().any(|(key, _)| key.name == NO_WAKEUP);
+    let note = if has_unwoken { format!("{note} {UNENDED_WAITS}") } else { note };
     vec![Block::Note(note), key_columns(table, analysis, by).finish()]
 }
 

@@ -4,10 +4,20 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
-use clap::{ArgGroup, CommandFactory, Parser, ValueEnum};
+use clap::{ArgGroup, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use clap_complete::Shell;
 use offtrace_format::{IdList, Nanos, Pid, Tid};
 use offtrace_record::{ByteSize, Capture, Counter, Options, Output, Span, Target, Trigger, Unwind};
+
+use crate::identity;
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  offtrace run -- make -j8            a command and its descendants
+  offtrace run -p 1234 -d 10s         a running process, for ten seconds
+
+The trace is kept for the other views. Under sudo, the command runs as the caller; --user root
+changes that. The exit status is the command's. The recorder's own failure is 125.";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -50,7 +60,8 @@ const LIVE_ONLY: [&str; 17] = [
 
 /// Record why threads wait, into a trace for `analyze`.
 #[derive(Debug, Parser)]
-#[command(name = "record", version, after_help = EXAMPLES, arg_required_else_help = true)]
+#[command(name = "record", version = concat!(env!("CARGO_PKG_VERSION"), " (offtrace)"))]
+#[command(after_help = EXAMPLES, arg_required_else_help = true)]
 #[command(group = ArgGroup::new("target").args(["pid", "tid", "cgroup", "all", "check", "import"]))]
 struct Args {
     /// Record these processes, with their present and future descendants
@@ -201,6 +212,14 @@ fn sudo_caller() -> Option<(u32, u32)> {
     id("SUDO_UID").zip(id("SUDO_GID")).filter(|_| rustix::process::getuid().is_root())
 }
 
+/// As `--user` takes it. Only a user in `/etc/passwd` gets a home and further groups.
+fn user_name((uid, gid): (u32, u32)) -> String {
+    let (passwd, number) = (std::fs::read_to_string("/etc/passwd"), uid.to_string());
+    let is_listed =
+        passwd.is_ok_and(|all| all.lines().any(|it| it.split(':').nth(2) == Some(&number)));
+    if is_listed { number } else { format!("{uid}:{gid}") }
+}
+
 /// What the command line comes to.
 pub enum Task {
     Record(Box<Options>),
@@ -208,8 +227,18 @@ pub enum Task {
     Print(Vec<u8>),
 }
 
+fn definition() -> clap::Command {
+    let command = Args::command().bin_name(identity::name());
+    match identity::is_run() {
+        true => command
+            .about("Record why threads wait, and then print the summary")
+            .after_help(RUN_EXAMPLES),
+        false => command,
+    }
+}
+
 pub fn parse() -> Result<Task, clap::Error> {
-    let args = Args::try_parse()?;
+    let mut args = Args::from_arg_matches(&definition().try_get_matches()?)?;
     let mut text = Vec::new();
     if let Some(shell) = args.completions {
         clap_complete::generate(shell, &mut Args::command(), "record", &mut text);
@@ -226,7 +255,16 @@ pub fn parse() -> Result<Task, clap::Error> {
         let message = format!(
             "{number} would be run as the command; join it to its option, as in -p 12,{number} or --on-cpu={number}"
         );
-        return Err(Args::command().error(ErrorKind::InvalidValue, message));
+        return Err(definition().error(ErrorKind::InvalidValue, message));
+    }
+    if identity::is_run() {
+        if args.output.as_os_str() == "-" || args.rotate.is_some() {
+            let message = "the summary needs one file; for -o - or --rotate, use `offtrace record`";
+            return Err(definition().error(ErrorKind::ArgumentConflict, message));
+        }
+        // A build that ran as root would leave files that its owner cannot remove.
+        let caller = sudo_caller().filter(|_| !args.command.is_empty());
+        args.user = args.user.or(caller.map(user_name));
     }
     Ok(if args.check { Task::Check } else { Task::Record(args.into_options().into()) })
 }

@@ -10,6 +10,8 @@ use std::time::Duration;
 use offtrace_format::Text;
 use offtrace_record::{Ability, Control, Error, Notice, Options, Output, Totals};
 
+use crate::identity;
+
 /// As with `env` and `timeout`: a status that a command is unlikely to have.
 pub const OWN_FAILURE: u8 = 125;
 const REFRESH: Duration = Duration::from_millis(250);
@@ -73,7 +75,7 @@ pub fn list(abilities: &[Ability]) -> bool {
 }
 
 pub fn report(totals: &Totals, options: &Options) {
-    if totals.size.0 == 0 {
+    if totals.size.0 == 0 || identity::is_run() && totals.lost_events == 0 {
         return say(describe(totals));
     }
     let next = match &options.output {
@@ -88,15 +90,14 @@ pub fn report(totals: &Totals, options: &Options) {
     say(format_args!("{}{cure}; next: {next}", describe(totals)));
 }
 
-pub fn report_error(error: &Error) {
+pub fn report_error(error: &Error, options: &Options) {
     if !matches!(error, Error::Unprivileged { .. }) {
         return say(error);
     }
-    // sudo has its own PATH, so the program is named in full.
-    let program = std::env::current_exe().map(Into::into).unwrap_or_else(|_| "record".into());
-    let words = [program].into_iter().chain(std::env::args_os().skip(1));
-    let words: Vec<String> = words.map(|word| quoted(&word)).collect();
-    say(format_args!("{error}; run: sudo {}", words.join(" ")));
+    let words = Vec::from_iter(identity::command_line().map(|word| quoted(&word)));
+    let is_found = options.command.first().is_none_or(|it| identity::is_found_by_sudo(it.as_ref()));
+    let path = if is_found { "" } else { "env PATH=\"$PATH\" " };
+    say(format_args!("{error}; run: sudo {path}{}", words.join(" ")));
 }
 
 fn describe(totals: &Totals) -> String {

@@ -2,6 +2,7 @@
 
 mod args;
 mod console;
+mod identity;
 mod memory;
 mod signals;
 
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use args::Task;
 use console::OWN_FAILURE;
-use offtrace_record::{Control, Launched, check, record};
+use offtrace_record::{Control, Launched, Output, check, record};
 
 /// After Ctrl-C, which the command got too, it has this long to exit.
 const GRACE: Duration = Duration::from_secs(1);
@@ -43,11 +44,19 @@ fn main() -> ExitCode {
     match result {
         Ok(outcome) => {
             console::report(&outcome.totals, &options);
-            console::close_output();
-            outcome.command.map_or(ExitCode::SUCCESS, |command| wait_for(&command, &control))
+            if !identity::is_run() {
+                console::close_output();
+            }
+            let status = outcome.command.map_or(ExitCode::SUCCESS, |it| wait_for(&it, &control));
+            if let (true, Output::File(trace)) = (identity::is_run(), &options.output)
+                && let Err(error) = identity::print_summary(trace)
+            {
+                console::say(format_args!("cannot run the `analyze` beside this program: {error}"));
+            }
+            status
         }
         Err(error) => {
-            console::report_error(&error);
+            console::report_error(&error, &options);
             OWN_FAILURE.into()
         }
     }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::markup::escape;
 use super::page::{Block, Cell, Page, Table};
@@ -14,56 +14,78 @@ const MAX_TEXT_CHARACTERS: usize = 300;
 const MAX_FRAMES: usize = 64;
 const MAX_FRAME_CHARACTERS: usize = 160;
 
-pub enum Content {
-    Page(Vec<Block>),
-    /// A drawing, which the script makes from `data`.
-    Flame,
-    Timeline,
+macro_rules! scripts {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("scripts/", $name, ".js")))),*] };
 }
 
-impl From<Vec<Block>> for Content {
-    fn from(page: Vec<Block>) -> Self {
-        Self::Page(page)
-    }
+/// They import each other as `report/NAME.js`.
+const SCRIPTS: &[(&str, &str)] = &scripts![
+    "axis",
+    "colours",
+    "commands",
+    "data",
+    "details",
+    "dom",
+    "findings",
+    "flame",
+    "heading",
+    "main",
+    "paint",
+    "picks",
+    "rows",
+    "selection",
+    "state",
+    "table",
+    "tables",
+    "timeline",
+    "words"
+];
+
+pub struct Document {
+    pub title: String,
+    pub above_findings: Vec<Block>,
+    pub below_findings: Vec<Block>,
+    /// They are about all of the report, whatever is selected in it.
+    pub appendices: Vec<(&'static str, Vec<Block>)>,
+    /// What the scripts draw from.
+    pub data: Value,
 }
 
-pub fn write(
-    title: &str,
-    sections: &[(&str, Content)],
-    data: &Value,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let policy = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
-    let title = escape(&shortened(title, MAX_TEXT_CHARACTERS));
-    writeln!(out, "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">")?;
-    writeln!(out, "<meta http-equiv=\"Content-Security-Policy\" content=\"{policy}\">")?;
-    writeln!(out, "<meta name=\"viewport\" content=\"width=device-width\">")?;
-    writeln!(
-        out,
-        "<title>offtrace: {title}</title>\n<style>\n{}</style>",
-        include_str!("report.css")
-    )?;
-    write!(out, "<nav><b>offtrace</b>")?;
-    for (number, (name, _)) in sections.iter().enumerate() {
-        write!(out, "<a href=\"#section-{number}\">{name}</a>")?;
-    }
-    writeln!(out, "</nav>\n<h1>{title}</h1>")?;
-    for (number, (name, content)) in sections.iter().enumerate() {
-        writeln!(out, "<section id=\"section-{number}\"><h2>{name}</h2>")?;
-        match content {
-            Content::Page(page) => write_page(page, out)?,
-            Content::Flame => write!(out, "{}", include_str!("flame.html"))?,
-            Content::Timeline => write!(out, "{}", include_str!("timeline.html"))?,
+pub fn write(document: &Document, out: &mut dyn Write) -> io::Result<()> {
+    // Every other piece of the page is the name of what goes there.
+    for (position, piece) in include_str!("report.html").split("%%").enumerate() {
+        match piece {
+            _ if position % 2 == 0 => write!(out, "{piece}")?,
+            "title" => write!(out, "{}", escape(&shortened(&document.title, MAX_TEXT_CHARACTERS)))?,
+            "style" => write!(out, "{}", include_str!("report.css"))?,
+            "above" => write_page(&document.above_findings, out)?,
+            "below" => write_page(&document.below_findings, out)?,
+            "appendices" => {
+                for (name, page) in &document.appendices {
+                    writeln!(out, "<details><summary>{name}</summary>")?;
+                    write_page(page, out)?;
+                    writeln!(out, "</details>")?;
+                }
+            }
+            "data" => write_json(&document.data, out)?,
+            _ => write_json(&import_map(), out)?,
         }
-        writeln!(out, "</section>")?;
     }
-    // Only `<` can end the element, or begin a comment in it.
-    let data = data.to_string().replace('<', "\\u003c");
-    writeln!(
-        out,
-        "<div id=\"tip\" hidden></div>\n<script id=\"data\" type=\"application/json\">{data}</script>"
-    )?;
-    writeln!(out, "<script>\n{}</script>\n</html>", include_str!("report.js"))
+    Ok(())
+}
+
+/// Only `<` can end a script's element, or begin a comment in it.
+fn write_json(value: &Value, out: &mut dyn Write) -> io::Result<()> {
+    write!(out, "{}", value.to_string().replace('<', "\\u003c"))
+}
+
+/// With each module in a URL of its own, one file holds them all and needs no bundler.
+fn import_map() -> Value {
+    let entry = |(name, source): &(&str, &str)| {
+        let source = source.replace('%', "%25").replace('#', "%23").replace('\n', "%0A");
+        (format!("report/{name}.js"), format!("data:text/javascript;charset=utf-8,{source}"))
+    };
+    json!({ "imports": Value::from_iter(SCRIPTS.iter().map(entry)) })
 }
 
 fn write_page(page: &Page, out: &mut dyn Write) -> io::Result<()> {
@@ -99,7 +121,7 @@ fn write_table(table: &Table, out: &mut dyn Write) -> io::Result<()> {
     let class = |is_numeric| if is_numeric { " class=\"n\"" } else { "" };
     write!(
         out,
-        "<div class=\"scroll\"><table class=\"{}\" data-name=\"{}\"><thead><tr>",
+        "<div class=\"scroll\" tabindex=\"0\"><table class=\"{}\" data-name=\"{}\"><thead><tr>",
         if is_tree { "tree" } else { "sortable" },
         table.key
     )?;

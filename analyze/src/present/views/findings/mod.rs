@@ -8,7 +8,6 @@ use serde_json::json;
 
 use crate::base::words::counted;
 use crate::compute::analysis::Analysis;
-use crate::compute::causes::chain::Link;
 use crate::compute::findings::finding::{Detail, Finding};
 use crate::compute::objects::short_name;
 use crate::compute::pools::Pools;
@@ -53,9 +52,7 @@ impl Findings<'_> {
         for (rank, finding) in (1..).zip(self.findings).take(MAX_SHOWN) {
             let text = sentence::of(self.analysis, self.pools, finding);
             notes.push(Block::Note(format!("{rank}. [{}] {text}", finding.kind.name())));
-            if let Detail::Cycle(links) = &finding.detail {
-                notes.extend(self.cycle(links));
-            }
+            notes.extend(self.cycle(finding).map(Block::Line));
             notes.push(Block::Line(evidence::command(self.analysis.catalog, finding, self.inputs)));
         }
         let smaller = self.findings.len().saturating_sub(MAX_SHOWN);
@@ -65,17 +62,18 @@ impl Findings<'_> {
     }
 
     /// Where each thread of a deadlock stands.
-    fn cycle(&self, links: &[Link]) -> impl Iterator<Item = Block> {
+    pub fn cycle(&self, finding: &Finding) -> impl Iterator<Item = String> {
+        let links = if let Detail::Cycle(links) = &finding.detail { &links[..] } else { &[] };
         let catalog = self.analysis.catalog;
         links.iter().take(MAX_CYCLE_SHOWN).map(move |link| {
             let thread = &catalog.threads[link.thread];
             let lock = link.object.map(|object| short_name(catalog, thread.process, object));
             let place = naming::place(self.analysis, link.kind);
-            Block::Line(format!(
+            format!(
                 "{} waits for {}{place}",
                 thread.comm.to_utf8(),
                 lock.unwrap_or("a lock".into())
-            ))
+            )
         })
     }
 }

@@ -1,4 +1,4 @@
-//! A Perfetto trace: a track for each thread, a slice for each state, and a flow for each wake-up.
+//! A track for each thread, a slice for each state, and a flow for each wake-up.
 
 use std::io::{self, Write};
 
@@ -117,21 +117,14 @@ struct ThreadTrack {
 
 struct Timeline<'a> {
     analysis: &'a Analysis<'a>,
-    /// The wall clock at the earliest recording's start, which is time 0.
+    /// The wall clock at time 0.
     origin: Nanos,
     stacks: FxHashMap<(Cause, Option<StackIx>), u64>,
     flows: u64,
     out: &'a mut dyn Write,
 }
 
-pub fn write(analysis: &Analysis, out: &mut dyn Write) -> Result<(), Error> {
-    let origin = analysis
-        .catalog
-        .recordings
-        .values()
-        .map(|of| of.header.start_unix)
-        .min()
-        .unwrap_or_default();
+pub fn write(analysis: &Analysis, origin: Nanos, out: &mut dyn Write) -> Result<(), Error> {
     let mut timeline = Timeline { analysis, origin, stacks: FxHashMap::default(), flows: 0, out };
     timeline.put(Packet { flags: STATE_CLEARED, ..Packet::default() })?;
     timeline.declare_tracks()?;

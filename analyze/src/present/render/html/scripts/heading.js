@@ -1,0 +1,39 @@
+// Says what is selected: as filters in the heading, as a total, and as a command.
+import { timeText } from "report/axis.js";
+import { command, ownOptions, selectionOptions } from "report/commands.js";
+import { data, tracks } from "report/data.js";
+import { byId, commandElement, make } from "report/dom.js";
+import { change, state } from "report/state.js";
+import { counted, duration } from "report/words.js";
+
+const NOUNS = { "off-cpu": "off-CPU time", count: "off-CPU time", "on-cpu": "on-CPU time", wall: "wall-clock time" };
+
+/** @param {import("report/selection.js").Selection} selection */
+export function drawHeading(selection) {
+  const { range, total, hiddenIdle, unsure, isWidened } = selection;
+  /** @type {(text: string, undo: Partial<import("report/state.js").State>) => HTMLElement} */
+  const chip = (text, undo) => make("button", { title: "Remove this filter", onclick: () => change(undo) }, text + " ×");
+  const chosen = tracks.filter((track) => state.tids.includes(track.tid) && track.role === "own");
+  const threads = chosen.length === 1 ? chosen[0].label : counted(chosen.length, "thread");
+  const chips = [
+    ownOptions() && make("code", {}, ownOptions()),
+    chosen.length > 0 && chip(threads, { tids: [] }),
+    range && chip(`${timeText(range[0])} to ${timeText(range[1])}`, { range: null }),
+    data.lacksIdle ? make("code", {}, "--hide-idle") : !state.showsIdle && chip("idle waits hidden", { showsIdle: true }),
+  ];
+  byId("filters").replaceChildren(...chips.filter((element) => element instanceof HTMLElement));
+
+  const lost = selection.entries.reduce((sum, entry) => sum + (entry.category.name === "[lost]" ? entry.time : 0), 0);
+  const sentences = [
+    `${duration(total)} of ${NOUNS[data.weight]} is selected${lost > 0 ? `, with ${duration(lost)} that was lost` : ""}.`,
+    hiddenIdle > 0 && `${duration(hiddenIdle)} of idle waits is hidden.`,
+    isWidened && `The range was widened to whole columns of ${duration(data.byBand.width)}, in which short waits are merged.`,
+    unsure > 0 && `The stacks of ${duration(unsure)} are estimated from a longer stretch; the command gives them exactly.`,
+    range && data.hasLengths && "The command judges --min and --max within the range, and this page by whole waits.",
+  ];
+  byId("total").textContent = sentences.filter(Boolean).join(" ");
+  byId("total").dataset.value = String(total);
+  const weight = (data.weight === "wall" || data.weight === "on-cpu") && `--weight ${data.weight}`;
+  const line = command("top", selectionOptions(state, range), weight);
+  byId("same-command").replaceChildren("The same in a terminal: ", commandElement(line));
+}
