@@ -97,3 +97,35 @@ pub fn growth(lab: &Lab) {
         }
     }
 }
+
+pub fn what_if(lab: &Lab) {
+    for detail in [Detail::Full, Detail::Convoy] {
+        generate(&lab.path("offcpu.trace"), 10_000_000, detail);
+        let tid = &lab.json("threads")[0]["tid"];
+        let views = ["folded".to_owned(), format!("what-if -t {tid} --remove wait_1")];
+        let [[folded, _], [time, memory]] =
+            interleaved(3, views.each_ref(), |view| cost(lab, &format!("analyze {view}")));
+        println!(
+            "  10 million switches, {detail:?}: {time:.2} s, {:.1} x folded, {memory:.0} MiB",
+            time / folded
+        );
+    }
+}
+
+/// Its size, and in Chromium the time to open and to answer a click.
+pub fn report(lab: &Lab) {
+    for detail in [Detail::Full, Detail::Convoy, Detail::Churn] {
+        generate(&lab.path("offcpu.trace"), 10_000_000, detail);
+        let [time, memory] = cost(lab, "analyze report -o report.html");
+        let (size, seen) =
+            (lab.read("report.html").len() as f64 / 1e6, lab.browse("report.js speed"));
+        let clicks = seen["times"].as_object().unwrap().iter();
+        let clicks =
+            Vec::from_iter(clicks.map(|(name, ms)| format!("{name} {:.0}", ms.as_f64().unwrap())));
+        println!(
+            "  10 million switches, {detail:?}: written in {time:.1} s and {memory:.0} MiB, {size:.1} MB, opens in {:.0} ms\n    ms: {}",
+            seen["opened"].as_f64().unwrap(),
+            clicks.join(", ")
+        );
+    }
+}

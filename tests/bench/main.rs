@@ -23,6 +23,7 @@ const PARTS: &[(&str, Part)] = &[
     ("redis", overhead::redis),
     ("python", overhead::python),
     ("jvm", overhead::jvm),
+    ("triggers", overhead::triggers),
     ("footprint", overhead::footprint),
     ("accuracy", overhead::stack_accuracy),
     ("pingpong", recording::pingpong),
@@ -33,6 +34,8 @@ const PARTS: &[(&str, Part)] = &[
     ("speed", analysis::speed),
     ("views", analysis::other_views),
     ("growth", analysis::growth),
+    ("what-if", analysis::what_if),
+    ("report", analysis::report),
 ];
 
 fn main() {

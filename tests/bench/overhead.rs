@@ -81,6 +81,33 @@ pub fn jvm(lab: &Lab) {
     print_losses(lab, load.pid, || load.progress());
 }
 
+/// The load fills both cores, so what the triggers add to the recorder's time comes out of its
+/// throughput. That is far below the noise of throughput, so the time itself is compared.
+pub fn triggers(lab: &Lab) {
+    let load = Pgbench::start(lab, "--select-only");
+    let armed = "--trigger wait=10s --trigger cpu=10s --trigger span=10s";
+    let [[plain], [armed]] = crate::interleaved(5, ["", armed], |triggers| {
+        let line = format!("record -p {} --flight-recorder 30s {triggers}", load.postmaster);
+        let recorder = lab.start(&line);
+        sleep(STEADY_RUN / 4);
+        let percent = percent_of_core(recorder.pid(), STEADY_RUN / 2);
+        recorder.signal("INT");
+        recorder.finish().ok();
+        [percent]
+    });
+    let cores = std::thread::available_parallelism().unwrap().get() as f64;
+    let points = (armed - plain) / cores;
+    println!("  {plain:.1}% of a core, and armed {armed:.1}%: {points:.2} points of the machine");
+}
+
+fn percent_of_core(pid: u32, time: Duration) -> f64 {
+    let run_time = |stat: &str| stat.split(' ').next().unwrap().parse().unwrap();
+    let cpu_ns = || sum_over_threads(pid, "schedstat", run_time);
+    let before = cpu_ns();
+    sleep(time);
+    100.0 * (cpu_ns() - before) / time.as_nanos() as f64
+}
+
 /// The recorder's own CPU time, its memory, and the size of its trace, under `pgbench`. The time
 /// is taken once it has learned the sites.
 pub fn footprint(lab: &Lab) {
@@ -88,11 +115,7 @@ pub fn footprint(lab: &Lab) {
     for tracer in CAPTURES {
         let recorder = attach(lab, tracer, load.postmaster);
         sleep(2 * STEADY_RUN);
-        let run_time = |stat: &str| stat.split(' ').next().unwrap().parse().unwrap();
-        let cpu_ns = || sum_over_threads(recorder.pid(), "schedstat", run_time);
-        let before = cpu_ns();
-        sleep(STEADY_RUN);
-        let percent = 100.0 * (cpu_ns() - before) / STEADY_RUN.as_nanos() as f64;
+        let percent = percent_of_core(recorder.pid(), STEADY_RUN);
         let status = std::fs::read_to_string(format!("/proc/{}/status", recorder.pid())).unwrap();
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
         let peak_mib = peak.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0;

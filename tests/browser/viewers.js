@@ -21,19 +21,22 @@ function serve(folder) {
 }
 
 play({
-  // Each query gives one column, `json`.
-  async perfetto(page, file, ...queries) {
+  // Each query in that file gives one column, `json`.
+  async perfetto(page, file, queries) {
     const home = await serve(PERFETTO);
     await page.context().route((url) => !url.href.startsWith(home), (route) => route.abort());
+    // This build of the viewer asks for a trace and its sources when it starts.
+    const headers = { "access-control-allow-origin": "*" };
+    await page.context().route("**/localtrace", (route) => route.fulfill({ path: file, headers }));
+    await page.context().route("**/file_info", (route) => route.fulfill({ json: {}, headers }));
     await page.goto(home);
-    await page.locator("input.trace_file").setInputFiles(file);
     await page.locator(".pf-track").first().waitFor();
     const answers = await page.evaluate(async (all) => {
       const { engine } = /** @type {any} */ (window).app.trace;
       const found = [];
-      for (const query of all) found.push(JSON.parse((await engine.query(query)).firstRow({ json: "" }).json));
+      for (const query of all) found.push(JSON.parse((await engine.query(query)).firstRow({ json: "str" }).json));
       return found;
-    }, queries);
+    }, JSON.parse(await readFile(queries, "utf8")));
     await shoot(page, "perfetto");
     return { answers };
   },

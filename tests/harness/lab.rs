@@ -14,6 +14,7 @@ use crate::{Background, Folded, MS, Run, assert_near, binary, repository, words}
 
 /// Where `tests/install-tools` puts the programs that Debian does not have.
 const TOOLS: &str = "/opt/offtrace-tools/links";
+const NODE_MODULES: &str = "/opt/offtrace-tools/node_modules";
 
 /// Whatever a hypervisor steals, a time that is further off than this is wrong.
 const MAX_STOLEN_PERCENT: f64 = 10.0;
@@ -84,7 +85,7 @@ impl Lab {
         let mut command =
             Command::new(if is_local { self.path(&words[0]) } else { words[0].clone().into() });
         command.args(&words[1..]).current_dir(self.folder.path());
-        command.env("PATH", std::env::join_paths(folders).unwrap());
+        command.env("PATH", std::env::join_paths(folders).unwrap()).env("NODE_PATH", NODE_MODULES);
         for inherited in ["DEBUGINFOD_URLS", "SUDO_UID", "SUDO_GID"] {
             command.env_remove(inherited);
         }
@@ -162,6 +163,15 @@ impl Lab {
     pub fn json(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.analyze(&format!("{arguments} --format json")).ok().stdout)
             .unwrap()
+    }
+
+    /// Plays a scene of a script in `tests/browser`, and returns what it saw.
+    #[track_caller]
+    pub fn browse(&self, line: &str) -> Value {
+        let (script, scene) = line.split_once(' ').unwrap();
+        let mut node = self.command("node");
+        node.arg(repository().join("tests/browser").join(script)).args(words(scene));
+        serde_json::from_str(&Run::of(&mut node).ok().stdout).unwrap()
     }
 
     #[track_caller]

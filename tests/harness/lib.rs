@@ -38,3 +38,14 @@ macro_rules! live_lab {
         }
     };
 }
+
+/// The same for a test that needs the browser.
+#[macro_export]
+macro_rules! browser_lab {
+    ($($program:literal),*) => {
+        match $crate::Lab::default() {
+            lab if lab.has("chromium") $(&& lab.has($program))* => lab,
+            _ => return,
+        }
+    };
+}

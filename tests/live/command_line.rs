@@ -46,6 +46,38 @@ fn without_privilege_it_names_the_command_that_fixes_it() {
     run.refuses(125, "tracing needs root or CAP_")
         .says("run: sudo /")
         .says("/record -d 1 -- sleep 1");
+    lab.shell("mkdir own; cp /bin/true own/tool").ok();
+    let line = "PATH=$PWD/own:$PATH setpriv --bounding-set -all --inh-caps -all offtrace run -- tool 'a b'";
+    let run = lab
+        .shell(line)
+        .refuses(125, "run: sudo env PATH=\"$PATH\" /")
+        .says("/offtrace run -- tool 'a b'");
+    let cure = run.stderr.split_once("run: sudo ").unwrap().1;
+    assert!(
+        lab.shell(&format!("PATH=$PWD/own:$PATH; {cure}"))
+            .ok()
+            .stdout
+            .contains("Nothing stands out")
+    );
+}
+
+#[test]
+fn offtrace_run_prints_the_summary_and_exits_as_the_command_did() {
+    let lab = live_lab!();
+    lab.compile("shop");
+    let run = lab.run("offtrace run --output=-odd -- sh -c './shop; exit 7'").exits(7);
+    assert!(
+        run.stdout.contains("1. [lock]") && run.stdout.contains("analyze path ./-odd"),
+        "{run:?}"
+    );
+    lab.run("offtrace run -o - -- true").exits(125).says("offtrace record");
+    assert_eq!(lab.run("offtrace record -- sh -c 'exit 3'").exits(3).stdout, "");
+    for (options, uid) in [("", "65534"), ("--user root", "0")] {
+        let mut command = lab.command(&format!("offtrace run {options} -- id -u"));
+        let run =
+            offtrace_tests::Run::of(command.envs([("SUDO_UID", "65534"), ("SUDO_GID", "65534")]));
+        assert_eq!(run.ok().stdout.lines().next(), Some(uid));
+    }
 }
 
 #[test]

@@ -122,22 +122,22 @@ fn a_trace_streams_through_a_pipe() {
 }
 
 #[test]
-#[ignore = "takes ten minutes"]
+#[ignore = "takes an hour"]
 fn the_heap_stays_flat_under_process_churn() {
     let lab = live_lab!();
-    let churn =
-        "while :; do cp /bin/true copy; ./copy; rm copy; ls / >/dev/null; sleep 0.001; done";
+    let churn = "while :; do cp /bin/true copy; ./copy; rm copy; ls / >/dev/null; sleep 0.03; done";
     let target = lab.start(&format!("sh -c '{churn}'"));
-    let recorder =
-        lab.start_recording(&format!("record -p {} -d 10m", target.pid()), "offcpu.trace");
+    let triggers =
+        "--flight-recorder 30s --trigger wait=200ms --trigger cpu=200ms --trigger span=1s --keep 2";
+    let recorder = lab.start(&format!("record -p {} {triggers} -d 60m", target.pid()));
     let heap_kib = |_| {
         sleep(Duration::from_secs(5));
         let status = fs::read_to_string(format!("/proc/{}/status", recorder.pid())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
         line.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
     };
-    let heap: Vec<u64> = (0..118).map(heap_kib).collect();
-    let peaks: Vec<u64> = heap.chunks(24).map(|minutes| *minutes.iter().max().unwrap()).collect();
-    println!("peak heap in KiB, every two minutes: {peaks:?}; {}", recorder.finish().ok().stderr);
+    let heap: Vec<u64> = (0..715).map(heap_kib).collect();
+    let peaks: Vec<u64> = heap.chunks(60).map(|minutes| *minutes.iter().max().unwrap()).collect();
+    println!("peak heap in KiB, every five minutes: {peaks:?}; {}", recorder.finish().ok().stderr);
     assert!(peaks.iter().all(|&peak| peak < 64 << 10 && peak < peaks[1] + (4 << 10)), "{peaks:?}");
 }

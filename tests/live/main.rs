@@ -29,6 +29,7 @@ mod high_rates;
 mod import;
 mod jit;
 mod long_runs;
+mod manual;
 mod paths;
 mod peers;
 mod predictions;

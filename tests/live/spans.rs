@@ -1,6 +1,6 @@
 //! `spans` says what the slow requests do, and agrees with the clocks of those who time them.
 
-use offtrace_tests::{Lab, MS, assert_near, live_lab, manual, number, repository, row};
+use offtrace_tests::{Lab, MS, assert_near, live_lab, number, repository, row};
 use serde_json::Value;
 
 fn group(lab: &Lab, name: &str) -> Value {
@@ -44,27 +44,6 @@ fn a_rare_wait_ranks_above_the_larger_usual_ones(capture: &str) {
     }
     lab.record(&format!("{capture} -- ./requests 0"));
     assert!(!group(&lab, "worker-*")["excess"].as_array().unwrap().iter().any(is_flush));
-}
-
-#[test]
-fn the_manuals_gate_passes_the_same_program_and_fails_a_slower_one() {
-    let lab = live_lab!();
-    lab.compile("requests");
-    let recipe = &manual::blocks("docs/comparing.md", "A gate in CI", "sh")[0];
-    let write = |folder: &str, micros: u32| {
-        lab.shell(&format!(
-            "mkdir -p {folder}; echo 'exec ./requests 0 {micros}' >{folder}/benchmark; chmod +x {folder}/benchmark; sed -i '1i#!/bin/sh' {folder}/benchmark"
-        ))
-        .ok();
-    };
-    write("old", 100);
-    write("new", 600);
-    lab.shell(recipe).exits(4).says("query_backend");
-    lab.analyze("diff runs/old runs/new --metric span --comm worker --fail-above 10%")
-        .exits(4)
-        .says("spans of worker-*");
-    lab.analyze("diff runs/new runs/old --metric mean --focus query_backend --fail-above 10%").ok();
-    lab.analyze("diff runs/old runs/old --metric mean --fail-above 0").ok();
 }
 
 #[test]

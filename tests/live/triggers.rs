@@ -64,11 +64,11 @@ fn dumps(lab: &Lab) -> Vec<String> {
 
 /// The thread and the trigger that a dump was written for.
 fn fired(lab: &Lab, file: &str) -> (u32, Trigger) {
-    let triggers = events(lab, file).into_iter().filter_map(|event| match event.kind {
+    let mut triggers = events(lab, file).into_iter().filter_map(|event| match event.kind {
         EventKind::Trigger(trigger) => Some((event.tid.0, *trigger)),
         _ => None,
     });
-    triggers.last().unwrap_or_else(|| panic!("{file} has no trigger"))
+    triggers.next_back().unwrap_or_else(|| panic!("{file} has no trigger"))
 }
 
 #[track_caller]

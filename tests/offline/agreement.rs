@@ -10,7 +10,8 @@ use offtrace_tests::{Folded, Lab, number, rows, sum};
 use serde_json::Value;
 
 use crate::readers::{
-    bytes, json, read_parquet, read_perfetto, read_perfview, read_pprof, read_report, text,
+    bytes, json, read_parquet, read_perfetto, read_perfview, read_pprof, read_report, report_total,
+    text,
 };
 
 type ByName = BTreeMap<String, u64>;
@@ -152,7 +153,13 @@ fn assert_agreement(lab: &Lab, query: &Query, last_names: &[String]) -> u64 {
     assert!(svg.contains(&format!("total_samples=\"{}\"", total + lost)));
     assert_eq!(svg.contains("[estimated]"), estimated > 0);
     let report = read_report(&text(query, View::report(Weight::OffCpu)));
-    assert_eq!(report["flame"]["boxes"][0][2], total + lost);
+    assert_eq!(report_total(&report), total + lost);
+    let profile = &json(query, View::export(Export::Speedscope(Weight::OffCpu)))["profiles"][0];
+    assert_eq!(all(&profile["weights"]).filter_map(Value::as_u64).sum::<u64>(), total + lost);
+    let profile = json(query, View::export(Export::Firefox));
+    let millis = all(&profile["threads"]).flat_map(|thread| all(&thread["samples"]["weight"]));
+    let nanos = (millis.filter_map(Value::as_f64).sum::<f64>() * 1e6).round() as u64;
+    assert_eq!(nanos, total + sum(&threads, "unknown_ns"));
     let mut diff = Diff::new(query.inputs.clone());
     (diff.limit, diff.format) = (usize::MAX, Some(Format::Json));
     assert_eq!(sum(&json(query, View::diff(diff)), "after_ns"), total + lost);

@@ -82,12 +82,34 @@ fn the_threshold_goes_by_the_total_under_the_filters() {
 }
 
 #[test]
-fn the_flame_graph_has_the_later_times_and_the_true_changes() {
+fn the_flame_graph_shows_what_grew_shrank_came_and_went() {
     let lab = lab();
-    lab.analyze("diff before after -o diff.svg").ok();
-    let svg = String::from_utf8(lab.read("diff.svg")).unwrap();
-    assert!(svg.contains("<title>wait_1 (130ms, 54.17%; +20.83%)</title>"), "{svg}");
-    assert!(svg.contains("from 200ms to 240ms"));
+    if !lab.has("chromium") {
+        return;
+    }
+    write(&lab, "after", &[100, 240, 0, 10], 1000);
+    let [seen, reversed] = ["before after", "after before"].map(|sides| {
+        lab.analyze(&format!("diff {sides} -o diff.svg")).ok();
+        lab.browse("viewers.js svg diff.svg")
+    });
+    let width = |drawn: &serde_json::Value| drawn["width"].as_f64().unwrap();
+    let all = width(row(
+        &seen["boxes"],
+        "title",
+        "all (before 200ms, after 350ms, change +150ms, +75.0%)",
+    ));
+    for (seen, title, kind, millis) in [
+        (&seen, "wait_0 (before 100ms, after 100ms, change 0, +0.0%)", "the same", 100.0),
+        (&seen, "wait_1 (before 80.0ms, after 240ms, change +160ms, +200.0%)", "grew", 240.0),
+        (&seen, "wait_2 (before 20.0ms, after 0, change -20.0ms, gone)", "gone", 20.0),
+        (&seen, "wait_3 (before 0, after 10.0ms, change +10.0ms, new)", "new", 10.0),
+        (&reversed, "wait_1 (before 240ms, after 80.0ms, change -160ms, -66.7%)", "shrank", 240.0),
+    ] {
+        let drawn = row(&seen["boxes"], "title", title);
+        assert_eq!(drawn["fill"], seen["legend"][kind], "{title}");
+        assert!((width(drawn) / all - millis / 370.0).abs() < 0.001, "{drawn}");
+    }
+    assert_eq!(seen["errors"], serde_json::json!([]));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use offtrace_format::{EventKind, Nanos, State, SwitchOut, Waker, Wakeup};
 use offtrace_tests::generate::deep_stacks;
 use offtrace_tests::synthetic::{START, event, fork, sample, to_trace};
-use offtrace_tests::{Lab, MS, VIEWS, number, sum};
+use offtrace_tests::{Lab, MS, VIEWS, sum};
 
 use crate::readers::{read_perfetto, read_report};
 
@@ -67,10 +67,8 @@ fn every_output_with_stacks_marks_the_estimated_ones() {
         160
     );
     let report = read_report(&lab.analyze("report -o -").ok().stdout);
-    let category =
-        number(&serde_json::json!({ "first": report["timeline"]["threads"][0][1][0][0] }), "first");
-    assert_eq!(report["timeline"]["categories"][category as usize], "other (estimated)");
-    assert!(report["flame"]["names"].to_string().contains("[estimated]"));
+    assert!(report["categories"].to_string().contains(r#"["other",true]"#));
+    assert!(report["tree"]["frames"].to_string().contains("[estimated]"));
 }
 
 #[test]
@@ -131,7 +129,7 @@ fn deep_stacks_make_a_small_flame_graph_that_says_what_was_merged() {
     let lab = Lab::default();
     lab.write("offcpu.trace", deep_stacks(4000, 150));
     lab.write("other", deep_stacks(3000, 150));
-    for view in ["flamegraph", "report", "diff other offcpu.trace"] {
+    for view in ["flamegraph", "diff other offcpu.trace"] {
         lab.analyze(&format!("{view} -o graph.svg")).ok().says("4,000 stacks").says("[merged]");
         let graph = String::from_utf8(lab.read("graph.svg")).unwrap();
         assert!(
@@ -141,6 +139,8 @@ fn deep_stacks_make_a_small_flame_graph_that_says_what_was_merged() {
         );
         assert!(graph.contains("4000000000"), "{view}");
     }
+    lab.analyze("report -o page").ok().says("stacks end in [merged]");
+    assert!(lab.read("page").len() < 10_000_000);
     lab.write("offcpu.trace", deep_stacks(50, 150));
     let small = lab.analyze("flamegraph").ok();
     assert!(!small.stdout.contains("merged") && small.stderr.is_empty());

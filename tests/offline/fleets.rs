@@ -91,8 +91,8 @@ fn overlapping_dumps_add_only_what_is_new_and_a_bad_one_is_skipped() {
         }));
     let [locks, spans, findings] = &answers[..] else { panic!("{answers:?}") };
     assert_eq!(
-        (&locks[0]["comm"], &spans[0]["name"], &findings[0]["cause_comm"]),
-        (&"clerk".into(), &"worker".into(), &"auditor".into())
+        (&locks[0]["comm"], &row(spans, "name", "worker")["host"], &findings[0]["cause_comm"]),
+        (&"clerk".into(), &"web/1 é".into(), &"auditor".into())
     );
     lab.analyze(&format!("{EXPORT} --from 1s")).refuses(2, "whole traces");
 }

@@ -5,6 +5,7 @@ use offtrace_tests::{Lab, Run};
 /// Each with one of its options.
 const PROGRAMS: &[(&str, &str)] = &[
     ("analyze", "--hide-idle"),
+    ("offtrace", "--hide-idle"),
     #[cfg(target_os = "linux")]
     ("record", "--flight-recorder"),
 ];
@@ -14,7 +15,8 @@ fn it_has_a_version_and_a_help_with_examples() {
     let lab = Lab::default();
     for (program, _) in PROGRAMS {
         let version = lab.run(&format!("{program} --version")).ok().stdout;
-        assert_eq!(version, format!("{program} {}\n", env!("CARGO_PKG_VERSION")));
+        let product = if *program == "offtrace" { "" } else { " (offtrace)" };
+        assert_eq!(version, format!("{program} {}{product}\n", env!("CARGO_PKG_VERSION")));
         let help = lab.run(&format!("{program} --help")).ok().stdout;
         assert!(help.contains(&format!("Examples:\n  {program} ")), "{help}");
     }
@@ -59,5 +61,59 @@ fn no_color_takes_the_colours_away_on_a_terminal() {
             let shown = Run::of(command.envs([("TERM", "xterm"), ("NO_COLOR", no_color)])).stdout;
             assert_eq!(shown.contains('\x1b'), no_color.is_empty(), "{shown}");
         }
+    }
+}
+
+#[test]
+fn offtrace_is_analyze_under_another_name() {
+    let lab = Lab::default();
+    lab.run("offtrace").refuses(1, "offtrace run -- COMMAND");
+    lab.take_fixture("shop.trace", "offcpu.trace");
+    for arguments in ["", "top --by reason", "folded --comm nobody"] {
+        let [own, other] = ["offtrace", "analyze"].map(|it| lab.run(&format!("{it} {arguments}")));
+        assert_eq!((own.code, own.stdout), (other.code, other.stdout));
+    }
+    let help = lab.run("offtrace --help").ok().stdout;
+    assert!(["  run ", "  record ", "  what-if "].iter().all(|task| help.contains(task)), "{help}");
+    lab.shell("cp $(command -v offtrace) .; ./offtrace run -- true")
+        .refuses(125, "offtrace-record");
+}
+
+#[test]
+fn a_mistyped_view_suggests_the_right_one() {
+    let lab = Lab::default();
+    lab.take_fixture("shop.trace", "offcpu.trace");
+    for (typed, meant) in [
+        ("analyze flamgraph -o x.svg", "analyze flamegraph"),
+        ("analyze tpo --by reason", "analyze top"),
+        ("analyze whatif --remove x offcpu.trace", "analyze what-if"),
+        ("analyze Report", "analyze report"),
+        ("analyze hist", "analyze histogram"),
+        ("analyze run -- make", "offtrace run"),
+        ("offtrace recrod -p 1", "offtrace record"),
+    ] {
+        assert_ne!(lab.run(typed).says(&format!("did you mean `{meant}`?")).code, Some(0));
+    }
+    assert!(!lab.run("analyze before").exits(1).stderr.contains("did you mean"));
+    lab.take_fixture("shop.trace", "tops");
+    lab.run("analyze tops").ok();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn no_picture_or_export_is_written_to_a_terminal() {
+    let lab = Lab::default();
+    lab.take_fixture("shop.trace", "offcpu.trace");
+    let on_terminal = |line: &str| lab.run(&format!("script -eqc 'analyze {line}' /dev/null"));
+    for line in
+        ["flamegraph", "report -o -", "export --to pprof -o -", "export --to parquet -o /dev/tty"]
+    {
+        let shown = on_terminal(line).exits(2).stdout;
+        assert!(shown.contains("with -o ") && shown.lines().count() == 1, "{line}: {shown}");
+    }
+    for line in
+        ["flamegraph >x.svg", "flamegraph -o /dev/null", "folded", "export --to perfview -o out"]
+    {
+        on_terminal(line).ok();
     }
 }

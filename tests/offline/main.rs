@@ -22,6 +22,7 @@ mod released;
 mod report;
 mod spans;
 mod structure;
+mod viewers;
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());

@@ -33,6 +33,24 @@ pub fn read_report(page: &str) -> Value {
     serde_json::from_str(data.split_once("</script>").unwrap().0).unwrap()
 }
 
+/// The off-CPU and lost time of a report in which nothing is merged.
+pub fn report_total(report: &Value) -> u64 {
+    let numbers = |key: &str| {
+        Vec::from_iter(report[key].as_array().unwrap().iter().map(|it| it.as_i64().unwrap()))
+    };
+    let [lines, bands, slices, shares] = ["lines", "bands", "slices", "shares"].map(numbers);
+    let category = |line: i64| {
+        &report["categories"][bands[2 * lines[2 * line as usize] as usize + 1] as usize][0]
+    };
+    let (mut rest, mut total) = (&slices[..], shares.chunks(3).map(|share| share[2]).sum::<i64>());
+    while let [_, line, length, ..] = *rest {
+        let is_wait = line < 0 || !category(line).as_str().unwrap().starts_with('[');
+        total += if is_wait { length + rest[4] } else { 0 };
+        rest = &rest[if is_wait { 9 } else { 3 }..];
+    }
+    total as u64
+}
+
 /// As an array of objects.
 pub fn read_parquet(path: &Path) -> Value {
     let file = SerializedFileReader::new(std::fs::File::open(path).unwrap()).unwrap();

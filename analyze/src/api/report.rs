@@ -52,11 +52,12 @@ pub fn write(query: &Query, weight: Weight, out: &mut dyn Write) -> Result<Outco
         let groups = groups(analysis, finder)?;
         let timeline = &Timeline::new(analysis, (context, profile), &summary.findings, &groups)?;
 
-        let unsampled = warnings::of_weight(analysis.model, weight);
-        let outcome = outcome(analysis, &Quality::of(analysis, profile), unsampled);
         let inputs = &inputs_text(&query.inputs);
         let summary = SummaryView { analysis, vocabulary, pools, summary, inputs };
         let findings = &summary.findings();
+        let (data, merged) = Report { query, weight, profile, timeline, findings, finder }.json();
+        let more = warnings::of_weight(analysis.model, weight).into_iter().chain(merged);
+        let outcome = outcome(analysis, &Quality::of(analysis, profile), more);
         let tree = processes::tree(analysis);
         let document = Document {
             title: subject(analysis.catalog),
@@ -73,7 +74,7 @@ pub fn write(query: &Query, weight: Weight, out: &mut dyn Write) -> Result<Outco
                 ("Processes", views::processes::page(analysis, tree, &waits, MAX_THREAD_ROWS)),
                 ("Histogram", views::histogram::page(analysis, &histogram)),
             ],
-            data: Report { query, weight, profile, timeline, findings, finder }.json(),
+            data,
         };
         html::write(&document, out)?;
         Ok(outcome)

@@ -126,7 +126,7 @@ impl Dispatcher {
                     {
                         self.out.niced.extend(self.threads.thread(tid));
                     }
-                    let step = Step::SwitchOut { preempted: switch.preempted, detail };
+                    let step = Step::SwitchOut { cpu, preempted: switch.preempted, detail };
                     self.threads.step(tid, time, step, &mut self.out);
                     if time < self.lost_until {
                         // Its next switch-in may be among the lost records.

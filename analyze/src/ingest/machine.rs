@@ -19,6 +19,7 @@ const EARLY_WAKE: Nanos = Nanos(100_000);
 pub enum Step {
     SwitchIn(Cpu),
     SwitchOut {
+        cpu: Cpu,
         preempted: bool,
         detail: Option<Detail>,
     },
@@ -224,7 +225,7 @@ impl Machine {
     pub fn step(&mut self, time: Nanos, step: Step) -> Option<Slice> {
         let next = match (step, &mut self.phase) {
             (Step::SwitchIn(cpu), _) => Phase::Running { cpu, wake: None },
-            (Step::SwitchOut { preempted, detail }, phase) => {
+            (Step::SwitchOut { preempted, detail, .. }, phase) => {
                 let mut wait = OpenWait::after_switch(time, preempted, detail);
                 if let Phase::Running { wake, .. } | Phase::Unseen { wake, .. } = phase {
                     wait.early_wake = wake.filter(|wake| time - wake.time <= EARLY_WAKE);
@@ -300,7 +301,7 @@ impl Machine {
             // Only a running thread can switch out, exec or exit.
             Phase::Unseen { probe, .. } if !is_switch_in && !is_edge => match probe {
                 Some(probe) if probe.state != State::RUNNABLE => unknown(Some(Missing::SwitchIn)),
-                _ => ran(None),
+                _ => ran(if let Step::SwitchOut { cpu, .. } = step { Some(cpu) } else { None }),
             },
             Phase::Unseen { probe, wake } => {
                 let asleep = probe.filter(|probe| probe.state != State::RUNNABLE);
@@ -364,8 +365,8 @@ mod tests {
     use crate::base::ids::Position;
 
     const IN: Step = Step::SwitchIn(Cpu(0));
-    const SLEEP: Step = Step::SwitchOut { preempted: false, detail: None };
-    const PREEMPT: Step = Step::SwitchOut { preempted: true, detail: None };
+    const SLEEP: Step = Step::SwitchOut { cpu: Cpu(0), preempted: false, detail: None };
+    const PREEMPT: Step = Step::SwitchOut { cpu: Cpu(0), preempted: true, detail: None };
     const TICK: u64 = 60_000;
 
     /// One character is one tick. The steps are `i`n, `s`leep, `p`reempt, `w`ake, e`x`it, `|` for

@@ -128,7 +128,7 @@ impl Samples<'_> {
         let mut file = serde_json::to_value(self.profile)?;
         for thread in file["threads"].as_array_mut().into_iter().flatten() {
             // With these, the profiler would draw a thread as tall as it is busy, and hide the waits.
-            thread["samples"]["threadCPUDelta"] = Value::Null;
+            thread["samples"].as_object_mut().map(|columns| columns.remove("threadCPUDelta"));
             for weight in thread["samples"]["weight"].as_array_mut().into_iter().flatten() {
                 let time = weight.as_u64().and_then(|place| self.weights.get(place as usize));
                 *weight = (time.map_or(0, |time| time.0) as f64 / 1e6).into();

@@ -16,6 +16,10 @@ use crate::source::index::Source;
 
 const ADVICE: &[(&str, &str)] = &[
     (
+        "lost_marks",
+        "marks of spans were lost, and those spans are left out; record with a larger --buffer-size",
+    ),
+    (
         "delayed_switch_ins",
         "the kernel did not report a switch to the thread; it is stamped up to 1 ms late",
     ),

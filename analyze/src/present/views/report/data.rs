@@ -14,6 +14,7 @@ use crate::base::interval::Interval;
 use crate::base::words::{frame, shortened};
 use crate::compute::activity::Activity;
 use crate::compute::analysis::Analysis;
+use crate::compute::flame::MERGED;
 use crate::compute::lines::Side;
 use crate::compute::objects::full_name;
 use crate::compute::path::step::{Part, Step};
@@ -63,7 +64,8 @@ fn number(time: Nanos) -> i64 {
 }
 
 impl Report<'_> {
-    pub fn json(&self) -> Value {
+    /// With a warning, if there is one.
+    pub fn json(&self) -> (Value, Option<String>) {
         let Self { query, timeline, findings, .. } = *self;
         let (analysis, filter) = (findings.analysis, &query.filter);
         let (tree, nodes, categories, guests, paths) = Default::default();
@@ -77,7 +79,7 @@ impl Report<'_> {
         let only = only.filter(|_| analysis.catalog.recordings.len() == 1);
         let merged = &timeline.merged;
         // In this order, what matters most gets its names first.
-        json!({
+        let mut data = json!({
             "inputs": printable(findings.inputs),
             "options": command_line::options(query),
             "tids": Vec::from_iter(filter.tids.iter().map(|tid| tid.0)),
@@ -104,8 +106,12 @@ impl Report<'_> {
             "categories": Vec::from_iter(page.categories.iter().map(|&it| category(analysis, it))),
             "paths": page.paths,
             "texts": page.texts.finish(),
-            "tree": page.tree.finish(),
-        })
+        });
+        let warning = page.tree.has_merged.then(|| {
+            format!("to keep the page small, the smallest stacks end in {MERGED}; narrow the filters to see them")
+        });
+        data["tree"] = page.tree.finish();
+        (data, warning)
     }
 
     fn findings(&self, page: &mut Encoder) -> Value {

@@ -56,6 +56,8 @@ pub struct CallTree {
     /// Each node's parent and frame.
     nodes: Vec<usize>,
     node_of: FxHashMap<(usize, usize), usize>,
+    /// Some stack had no room.
+    pub has_merged: bool,
 }
 
 impl CallTree {
@@ -73,6 +75,7 @@ impl CallTree {
     }
 
     pub fn merged(&mut self, parent: usize) -> usize {
+        self.has_merged = true;
         self.child(parent, (&Label::marker(MERGED), Side::Waiting), true).unwrap_or(parent)
     }
 

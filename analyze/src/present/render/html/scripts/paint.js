@@ -30,7 +30,7 @@ export function spanY({ top, height, group }, { start, end }) {
 /** @param {Picked | undefined} picked @param {boolean[]} isSelected @param {import("report/axis.js").Range | null} range */
 export function paint(picked, isSelected, range) {
   const { scrollTop, clientHeight } = byId("rows");
-  const height = Math.min(clientHeight, byId("labels").offsetHeight);
+  const height = Math.min(clientHeight, rows.reduce((sum, row) => sum + row.height, 0));
   width = canvas.clientWidth;
   canvas.style.height = height + "px";
   [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
