@@ -102,7 +102,7 @@ pub fn what_if(lab: &Lab) {
     for detail in [Detail::Full, Detail::Convoy] {
         generate(&lab.path("offcpu.trace"), 10_000_000, detail);
         let tid = &lab.json("threads")[0]["tid"];
-        let views = ["folded".to_owned(), format!("what-if -t {tid} --remove wait_1")];
+        let views = ["folded".to_owned(), format!("what-if -t {tid} --remove wait_[01]")];
         let [[folded, _], [time, memory]] =
             interleaved(3, views.each_ref(), |view| cost(lab, &format!("analyze {view}")));
         println!(

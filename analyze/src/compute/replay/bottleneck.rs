@@ -4,6 +4,7 @@ use offtrace_format::Nanos;
 
 use super::player::{Cause, Outcome, Rules};
 use super::script::{Gate, Scripts, Stop};
+use crate::base::ids::{List, ThreadIx};
 use crate::compute::path::shares::Shares;
 use crate::compute::path::step::Part;
 use crate::compute::pools::Pools;
@@ -20,6 +21,21 @@ pub struct Tracer<'a> {
     pub shares: Shares,
     /// What of the paths goes to waiting for a deadline, or for work from outside.
     pub paced: Nanos,
+    /// For each thread: how many of its pauses, and of its stops, lay before the last visit.
+    pub cursors: List<ThreadIx, [usize; 2]>,
+}
+
+/// A partition point, which is quick to find if it lies shortly before the last one.
+#[inline]
+fn count_before<T>(items: &[T], cursor: &mut usize, is_before: impl Fn(&T) -> bool) -> usize {
+    let end = if items.get(*cursor).is_some_and(&is_before) { items.len() } else { *cursor };
+    let mut reach = 1;
+    while reach < end && !is_before(&items[end - reach]) {
+        reach *= 2;
+    }
+    let start = end.saturating_sub(reach);
+    *cursor = start + items[start..end].partition_point(is_before);
+    *cursor
 }
 
 impl Tracer<'_> {
@@ -36,7 +52,12 @@ impl Tracer<'_> {
                     self.shares.add(pool, part, time.0 as f64 * weight);
                 }
             };
-            let next = step_back((scripts, self.outcome, self.rules), point, &mut add);
+            let next = step_back(
+                (scripts, self.outcome, self.rules),
+                point,
+                self.cursors.entry(point.thread),
+                &mut add,
+            );
             self.paced += paced;
             hops = if left < before { 0 } else { hops + 1 };
             let Some(next) = next else { break };
@@ -49,13 +70,14 @@ impl Tracer<'_> {
 fn step_back(
     (scripts, outcome, rules): (&Scripts, &Outcome, Rules),
     Gate { thread, at }: Gate,
+    [pauses, stops]: &mut [usize; 2],
     add: &mut impl FnMut(Part, Nanos, bool),
 ) -> Option<Gate> {
     let (script, log) = (&scripts.threads[thread], &outcome.logs[thread]);
-    let last =
-        script.pauses.partition_point(|pause| pause.ready <= at && pause.start < at).checked_sub(1);
+    let last = count_before(&script.pauses, pauses, |pause| pause.ready <= at && pause.start < at)
+        .checked_sub(1);
     let since = last.map_or(script.life.start, |last| script.pauses[last].end);
-    let stops = 0..script.stops.partition_point(|stop| stop.0 <= at);
+    let stops = 0..count_before(&script.stops, stops, |stop| stop.0 <= at);
     let mut in_this_run = stops.rev().take_while(|&stop| script.stops[stop].0 >= since);
     if let Some(held) = in_this_run.find(|&stop| log.stops[stop] == Cause::Gate)
         && let (since, Stop::Hold { thread, until, .. }) = script.stops[held]

@@ -41,6 +41,7 @@ pub fn mark_crowding(scripts: &mut Scripts, cpus: u64) {
 /// How long the threads ran in each of many equal stretches.
 struct Bins {
     time: Interval,
+    /// A power of two.
     width: u64,
     /// From each bin to the next, in nanoseconds.
     changes: Vec<i64>,
@@ -48,7 +49,7 @@ struct Bins {
 
 impl Bins {
     fn new(time: Interval) -> Self {
-        let width = time.length().0.div_ceil(MAX_BINS).max(MIN_BIN.0);
+        let width = time.length().0.div_ceil(MAX_BINS).max(MIN_BIN.0).next_power_of_two();
         Self { time, width, changes: vec![0; (time.length().0 / width) as usize + 2] }
     }
 
@@ -56,7 +57,7 @@ impl Bins {
     #[inline]
     fn place(&self, time: Nanos) -> (usize, u64) {
         let offset = (time.min(self.time.end) - self.time.start).0;
-        ((offset / self.width) as usize, offset % self.width)
+        ((offset >> self.width.trailing_zeros()) as usize, offset & (self.width - 1))
     }
 
     #[inline]

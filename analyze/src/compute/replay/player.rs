@@ -28,8 +28,8 @@ impl Rules {
         let left = |time: Nanos, is_shortened| {
             if is_shortened { Nanos((time.0 as f64 * self.remainder) as u64) } else { time }
         };
-        let uncrowded = 1.0 - f64::from(pause.crowding) / f64::from(u8::MAX);
-        let delay = Nanos((pause.runnable().0 as f64 * uncrowded) as u64);
+        let crowded = (pause.runnable().0 / u64::from(u8::MAX)) * u64::from(pause.crowding);
+        let delay = pause.runnable() - Nanos(crowded);
         [left(pause.blocked(), pause.is_shortened[0]), left(delay, pause.is_shortened[1])]
     }
 }

@@ -16,7 +16,7 @@ use crate::base::words::{percent, share};
 use crate::base::{limits, parallel};
 use crate::compute::analysis::Analysis;
 use crate::compute::causes::context::Context;
-use crate::compute::path::shares::{Share, Shares};
+use crate::compute::path::shares::Share;
 use crate::compute::path::subject::{Scope, Subject};
 use crate::compute::percentiles::Lengths;
 use crate::compute::pools::Pools;
@@ -101,8 +101,9 @@ pub fn predict(
     let mean = |length: &dyn Fn(usize) -> Nanos| {
         Nanos((0..spans.len()).map(length).sum::<Nanos>().0 / spans.len() as u64)
     };
-    let (shares, paced) = (Shares::default(), Nanos::ZERO);
-    let mut tracer = Tracer { scripts: &scripts, outcome: &outcome, rules, pools, shares, paced };
+    let (shares, paced, cursors) = Default::default();
+    let mut tracer =
+        Tracer { scripts: &scripts, outcome: &outcome, rules, pools, shares, paced, cursors };
     let followed = spans.iter().enumerate().step_by(spans.len().div_ceil(MAX_FOLLOWED_SPANS));
     let weight = 1.0 / followed.len() as f64;
     for (position, span) in followed {

@@ -92,8 +92,8 @@ function paintTrack(row, track, ink) {
   for (let bin = 0; bin < count; bin++) {
     const shares = bins.subarray(bin * categories.length, (bin + 1) * categories.length);
     const sum = shares.reduce((all, share) => all + share, 0);
-    // Unless filters leave some out, merged slices fill what the exact ones do not cover.
-    let [y, scale] = [top + height, height / (isMerged[bin] && !data.lacksWaits ? sum : Math.max(1, sum))];
+    // The row of all other threads has more time than there is.
+    let [y, scale] = [top + height, height / Math.max(1, sum)];
     shares.forEach((share, category) => {
       if (share === 0 || !isShown[category]) return;
       const size = Math.min(y - top, Math.max(1, share * scale));
