@@ -189,3 +189,23 @@ fn a_dump_opens_on_the_stall_that_fired_it() {
     server(400).write(&lab, false, 500);
     assert_eq!(lab.json("summary")["trigger"], Value::Null);
 }
+
+#[test]
+fn a_listener_of_the_same_name_is_a_group_of_its_own() {
+    let (lab, mut server) = (Lab::default(), server(400));
+    server.events.extend([fork(START, 12, "worker"), event(START, 12, EventKind::SwitchIn)]);
+    let mut now = START + WORK;
+    for &arrival in &server.arrivals {
+        now = sleep(&mut server.events, (12, 3), (now, arrival, LATENCY), Waker::SoftInterrupt)
+            + LATENCY;
+    }
+    server.events.sort_by_key(|event| event.time);
+    lab.write("offcpu.trace", to_recording(header("web"), &server.events, server.end, usize::MAX));
+    let spans = lab.json("spans --reason-rule idle=wait_0 --reason-rule idle=wait_3 --comm worker");
+    let [workers, listener] = &spans["groups"].as_array().unwrap()[..] else { panic!("{spans:#}") };
+    assert_eq!(
+        (&workers["name"], number(workers, "count"), number(workers, "p50_ns")),
+        (&"worker".into(), 400, USUAL)
+    );
+    assert!(listener["name"].as_str().unwrap().contains("wait_3"), "{listener:#}");
+}

@@ -86,6 +86,30 @@ static void *take_turns(void *unused) {
 
 static void share_a_lock(void) { run_all(take_turns, 3); }
 
+// A known miss: they start apart, so nobody waits for the lock until `fetch` is gone.
+static void *lock_apart(void *number) {
+    sleep_for((intptr_t)number * 15 * MS);
+    for (int round = 0; round < 10; round++) {
+        pthread_mutex_lock(&lock);
+        store(10);
+        pthread_mutex_unlock(&lock);
+        fetch(35);
+    }
+    return NULL;
+}
+
+static void share_a_free_lock(void) { run_all(lock_apart, 3); }
+
+static _Atomic int next_job;
+
+// A known miss: without the long job, the other thread would take its share of the short ones.
+static void *take_jobs(void *unused) {
+    for (int job; (job = next_job++) <= 10;) job == 0 ? fetch(400) : store(40);
+    return NULL;
+}
+
+static void share_jobs(void) { run_all(take_jobs, 2); }
+
 static void *compute(void *unused) {
     for (int round = 0; round < 8; round++) fetch(55), spin_for(8 * MS);
     return NULL;
@@ -128,7 +152,7 @@ int main(int argc, char **argv) {
         void (*run)(void);
     } shapes[] = {{"fork", fork_and_join}, {"barrier", meet_at_a_barrier}, {"queue", bounded_queue},
                   {"lock", share_a_lock},  {"cpu", share_a_cpu},           {"ticker", stop_a_ticker},
-                  {"schedule", keep_a_schedule}};
+                  {"schedule", keep_a_schedule}, {"free-lock", share_a_free_lock}, {"jobs", share_jobs}};
     if (argc > 2) removed = argv[2];
     int64_t began = now();
     for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++)

@@ -2,6 +2,8 @@
 
 use offtrace_format::{Nanos, Text};
 
+use crate::base::ids::ThreadIx;
+use crate::base::interval::Interval;
 use crate::base::words::{counted, frame, percent, shortened, wall_clock};
 use crate::compute::analysis::Analysis;
 use crate::model::catalog::{Catalog, Sleeps};
@@ -47,6 +49,11 @@ pub const UNENDED_WAITS: &str = "A wait that had not ended has no wake-up either
 fn paused_wakeups(analysis: &Analysis) -> &'static str {
     let was_paused = analysis.model.counts.count_of("wakeups_paused_ms") > 0;
     if was_paused { " Wake-ups were paused by the rate limit." } else { "" }
+}
+
+/// A stall lasts up to the end of what is analyzed.
+pub fn goes_on(catalog: &Catalog, thread: ThreadIx, time: Interval) -> bool {
+    time.end >= catalog.recording_of(thread).analyzed().end
 }
 
 /// An offset into the recording, exact enough to be given to `--from`.

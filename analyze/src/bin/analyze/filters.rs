@@ -73,7 +73,7 @@ pub struct Filters {
     /// No stacks with a function that matches
     #[arg(long, value_name = "REGEX")]
     ignore: Option<Pattern>,
-    /// Leave out parked workers and servers that wait for a request
+    /// Leave out the reason idle: parked workers, and known servers between requests
     #[arg(long)]
     hide_idle: bool,
 }

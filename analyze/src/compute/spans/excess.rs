@@ -58,7 +58,7 @@ pub fn excesses(
                 sums.shares.add(pools.of(thread), part, sum.time.0 as f64 * weight);
             }
             if let Some(&own) = path.own_waits.get(key).filter(|_| weight > 0.0) {
-                sums.own_waits.insert((pools.of(thread), part.without_actor()), own);
+                sums.own_waits.insert((pools.of(thread), Shares::told_apart(part)), own);
             }
         }
     })?;

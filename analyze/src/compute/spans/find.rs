@@ -8,6 +8,7 @@ use super::busy::BusyPeriods;
 use super::idle::idle_places;
 use super::marks::Pairing;
 use super::span::Found;
+use super::teams::group_names;
 use crate::base::error::Error;
 use crate::base::ids::{GroupIx, List, PoolIx, Position, RecordingIx, SignatureIx};
 use crate::base::interval::Interval;
@@ -54,14 +55,14 @@ impl<'a> SpanFinder<'a> {
         let ends = if marked.values().any(|groups| !groups.is_empty()) {
             Ends::Marks(marked)
         } else {
-            let mut places = Vec::from_iter(idle_places(analysis, context, pools)?);
-            places.sort_unstable();
-            let place = |(key @ (pool, _), kind)| {
-                let group = group(pools.name(pool).to_owned());
-                idle.entry(group).push(kind);
+            let places = idle_places(analysis, context, pools)?;
+            let place = |(key, name)| {
+                let group = group(name);
+                idle.entry(group).push(places[&key]);
                 (key, group)
             };
-            Ends::IdleWaits(places.into_iter().map(place).collect())
+            let names = group_names(analysis, (context, pools), &places)?;
+            Ends::IdleWaits(names.into_iter().map(place).collect())
         };
         let matcher = name.map(|name| name.resolve(&names)).transpose()?;
         let group = |(position, name): (usize, String)| GroupName {

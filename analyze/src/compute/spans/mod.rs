@@ -10,3 +10,4 @@ pub mod groups;
 mod idle;
 mod marks;
 pub mod span;
+mod teams;

@@ -12,7 +12,7 @@ use crate::compute::path::step::{Part, Step};
 use crate::compute::path::subject::{Scope, Subject};
 use crate::compute::path::walk::Path;
 use crate::present::naming;
-use crate::present::phrases::offset_text;
+use crate::present::phrases::{goes_on, offset_text};
 use crate::present::render::page::{Block, Cell, TableOf};
 
 const MAX_SUMS: usize = 8;
@@ -58,7 +58,13 @@ pub fn heading(analysis: &Analysis, Subject { scope, thread, time }: Subject) ->
         Scope::Trigger => format!("the stall that fired the trigger, of {name}"),
     };
     let start = offset_text(analysis.catalog.recording_of(thread).since_start(time.start));
-    format!("The critical path of {what}: {} from {start}.", time.length())
+    let is_stall = matches!(scope, Scope::Wait | Scope::WorstStall | Scope::Trigger);
+    let end = if is_stall && goes_on(analysis.catalog, thread, time) {
+        ", and not over by the end"
+    } else {
+        ""
+    };
+    format!("The critical path of {what}: {} from {start}{end}.", time.length())
 }
 
 struct Description<'a> {

@@ -80,9 +80,10 @@ impl<'a> SummaryView<'a> {
         }
         page.push(self.hotspots_table());
         let longest_wait = summary.extremes.wait.filter(|_| summary.findings.is_empty());
-        for (name, wait) in
-            [("Longest stall", summary.extremes.stall), ("Longest wait", longest_wait)]
-        {
+        // A finding's stall can be a wait that a program chooses, or many retries.
+        let worst = summary.findings.iter().map(|it| it.longest.time.length()).max();
+        let stall = summary.extremes.stall.filter(|it| Some(it.length()) >= worst);
+        for (name, wait) in [("Longest stall", stall), ("Longest wait", longest_wait)] {
             page.extend(
                 wait.map(|wait| Block::Note(format!("{name}: {}", describe(analysis, &wait)))),
             );
@@ -240,5 +241,10 @@ fn describe(analysis: &Analysis, wait: &Wait) -> String {
         (naming::thread(analysis, wait.thread), naming::place(analysis, wait.kind()));
     let bound = if wait.is_cut() { "at least " } else { "" };
     let reason = analysis.classifier.name(analysis.reason(wait.kind()));
-    format!("{bound}{} at {start}, {thread}, {reason}{place}", wait.length())
+    // A finding counts only the part that it is about.
+    let delay = match wait.runnable().length() {
+        delay if wait.blocked().is_empty() || share(delay, wait.length()) < 0.001 => String::new(),
+        delay => format!("; the last {delay} of it for a CPU"),
+    };
+    format!("{bound}{} at {start}, {thread}, {reason}{place}{delay}", wait.length())
 }

@@ -64,6 +64,10 @@ fn note(top: &Top) -> String {
             "{shown}: {} of {whole}. Where a lock names no owner, its holder is inferred from who woke the waiters.",
             percent(top.shown_share())
         ),
+        By::Preemptor => format!(
+            "{shown}: {} of {whole}. A whole wait goes to the thread that ran next; `path` says who kept the CPU.",
+            percent(top.shown_share())
+        ),
         _ => format!("{shown}: {} of {whole}.", percent(top.shown_share())),
     }
 }

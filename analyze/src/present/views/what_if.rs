@@ -77,7 +77,8 @@ impl WhatIfView<'_> {
 
     fn sentence(&self) -> String {
         let Prediction { observed, predicted, at_best, shortened, .. } = *self.prediction;
-        let waits = format!("{} of {} in all", counted(shortened.count, "wait"), shortened.time);
+        let waits =
+            format!("{} of {} over all threads", counted(shortened.count, "wait"), shortened.time);
         let change = match self.asked.by_percent {
             _ if shortened.count == 0 => "With nothing removed".into(),
             100.0 => format!("Without {waits}"),
@@ -93,6 +94,8 @@ impl WhatIfView<'_> {
             format!(" It could be as little as {at_best}: the trace cannot tell whether some threads need what happened to be ready before they went on.")
         });
         let (_, subject) = self.subject();
+        let cpus = self.asked.cpus.map(|cpus| format!(", on {}", counted(cpus.get(), "CPU")));
+        let change = change + &cpus.unwrap_or_default();
         format!(
             "{change}, {subject} would take {predicted} instead of {observed}: {verdict}.{}",
             doubt.unwrap_or_default()
@@ -137,7 +140,7 @@ impl WhatIfView<'_> {
                 "Requests from outside arrive when they did, and all other waits for the outside take as long."
             }
         };
-        let order = "Each thread does the same work, and they meet in the same order. A lock that nobody had to wait for stays free.";
+        let order = "Each thread does the same work, takes over none from another, and meets them in the same order. A lock that nobody had to wait for stays free.";
         let names = Vec::from_iter(
             tickers.iter().take(MAX_NAMED_TICKERS).map(|&it| naming::thread(self.analysis, it)),
         );

@@ -15,6 +15,7 @@ use crate::compute::why::step::Head;
 use crate::ingest::clues::Quota;
 use crate::ingest::slice::{Actor, Object};
 use crate::present::naming;
+use crate::present::phrases::goes_on;
 use crate::stacks::classify::reasons::ReasonIx;
 
 const MAX_NAMED: usize = 3;
@@ -137,6 +138,9 @@ impl Sentence<'_> {
         let over_threads =
             (thread_time.0 / 6 > cost.0 / 5).then(|| format!(", {thread_time} over all threads"));
         match count {
+            1 if goes_on(self.analysis.catalog, longest.thread, longest.time) => {
+                format!("at least {cost}")
+            }
             1 => cost.to_string(),
             _ => format!(
                 "{cost} ({} times, up to {}{})",

@@ -35,5 +35,5 @@ export function drawHeading(selection) {
   byId("total").dataset.value = String(total);
   const weight = (data.weight === "wall" || data.weight === "on-cpu") && `--weight ${data.weight}`;
   const line = command("top", selectionOptions(state, range), weight);
-  byId("same-command").replaceChildren("The same in a terminal: ", commandElement(line));
+  byId("same-command").replaceChildren(total > 0 ? "The same in a terminal: " : "Nothing matches, which in a terminal is an error: ", commandElement(line));
 }

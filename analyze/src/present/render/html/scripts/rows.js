@@ -44,7 +44,9 @@ export function layOut(picked) {
 function label({ height, track, group }) {
   const spans = group && `spans: ${group.name}\nup to ${duration(group.longest)}`;
   const text = spans ?? (track?.role === "others" ? counted(data.tracks.otherCount, "other thread") : (track?.label ?? ""));
-  const element = make("label", { title: text }, text);
+  // Where there is no room, the name is cut and the tid stays.
+  const cut = track && track.role !== "others" ? track.name.length : text.length;
+  const element = make("label", { title: text }, make("span", {}, text.slice(0, cut)), make("span", {}, text.slice(cut)));
   // The timeline's own keys select threads, so that Tab need not pass a thousand boxes.
   const box = make("input", { type: "checkbox", tabIndex: -1, onchange: () => track && toggleThread(track.tid) });
   if (track?.role === "own") element.prepend(box);
