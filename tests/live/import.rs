@@ -91,7 +91,12 @@ fn cpu_wide_samples_alone_are_enough_even_in_a_pid_namespace() {
         .map(|phase| run.truth(phase))
         .iter()
         .sum();
-    lab.assert_time(number(row(&threads, "comm", "phases"), "off_cpu_ns"), waited, 3.0);
+    // The program's clock cannot see its wait for perf to let it start.
+    let waits = lab.json("longest -n 0 --comm phases");
+    let before_exec: u64 =
+        rows(&waits, "cut_at_start", true).iter().map(|wait| number(wait, "duration_ns")).sum();
+    let off_cpu = number(row(&threads, "comm", "phases"), "off_cpu_ns");
+    lab.assert_time(off_cpu - before_exec, waited, 3.0);
     assert!(
         number(row(&lab.json("top --by waker --comm phases"), "waker", "answerer"), "count") >= 20
     );
