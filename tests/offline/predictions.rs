@@ -1,7 +1,10 @@
 //! `what-if` on traces whose dependencies are known.
 
 use offtrace_analyze::{Error, Format, Query, View, WhatIf};
-use offtrace_tests::synthetic::{simulate_with, to_segments, to_trace};
+use offtrace_format::{EventKind, Header, Nanos, Waker};
+use offtrace_tests::synthetic::{
+    START, event, fork, header, simulate_with, sleep, to_recording, to_segments, to_trace,
+};
 use offtrace_tests::{Lab, MS, number};
 
 use crate::readers::json;
@@ -60,4 +63,23 @@ fn lost_time_leaves_nothing_to_predict() {
     query.filter.tids = vec![run.threads[0].tid];
     let result = query.write(&View::what_if(WhatIf::new(None), Format::Json), &mut Vec::new());
     assert!(matches!(result, Err(Error::Unpredictable(cause)) if cause.contains("lost")));
+}
+
+/// Threads 10 and 12 compute in turn on CPU 0, and queue for it. Thread 11 runs on CPU 1.
+#[test]
+fn a_moment_on_another_cpu_does_not_make_it_one_of_theirs() {
+    let (lab, at) = (Lab::default(), |millis| START + Nanos(millis * MS));
+    for (elsewhere_ms, cpus) in [(1, 1), (50, 2)] {
+        let mut events = Vec::new();
+        for (tid, turn_ms, exit_ms) in [(10, 10, 110), (12, 110, 210), (11, 10, 10 + elsewhere_ms)]
+        {
+            events.extend([fork(START, tid, "job"), event(START, tid, EventKind::SwitchIn)]);
+            sleep(&mut events, (tid, 1), (START, at(10), at(turn_ms) - at(10)), Waker::Timer);
+            events.push(event(at(exit_ms), tid, EventKind::Exit));
+        }
+        events.sort_by_key(|event| event.time);
+        let header = Header { cpus: 8, ..header("pinned") };
+        lab.write("offcpu.trace", to_recording(header, &events, at(210), usize::MAX));
+        assert_eq!(lab.json("what-if -t 12 --remove wait_1")["cpus"], cpus);
+    }
 }

@@ -5,6 +5,7 @@
 //! simulated CPUs, and [`bottleneck`] follows the critical path of the outcome.
 
 mod bottleneck;
+mod cpus;
 mod crowding;
 mod holds;
 mod player;

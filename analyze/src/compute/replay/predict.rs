@@ -23,7 +23,6 @@ use crate::compute::pools::Pools;
 use crate::compute::selection::Selection;
 use crate::compute::spans::find::SpanFinder;
 use crate::compute::spans::span::{Found, Span};
-use crate::model::catalog::Parts;
 use crate::model::totals::Sum;
 use crate::query::options::Filter;
 use crate::query::what_if::WhatIf;
@@ -79,7 +78,7 @@ pub fn predict(
         timers::keep_arrivals(&mut scripts);
     }
 
-    let recorded_cpus = cpu_count(analysis, &scripts);
+    let recorded_cpus = scripts.cpus;
     let cpus = asked.cpus.map(|cpus| cpus.get().into()).or(recorded_cpus);
     let is_changed = scripts.shortened.count > 0 && asked.by_percent > 0.0;
     // The recorded delays are all the contention that an unchanged program has.
@@ -177,23 +176,6 @@ fn play_both(scripts: &Scripts, rules: Rules) -> Result<[Outcome; 2], Error> {
         let outcome = play(false);
         let best = parallel::join(best)?;
         Ok([outcome?, best])
-    })
-}
-
-/// Threads that kept to one CPU, or that queued for a few while there were more, are confined.
-fn cpu_count(analysis: &Analysis, scripts: &Scripts) -> Option<u64> {
-    let catalog = analysis.catalog;
-    let online =
-        catalog.recordings.values().next().map(|it| it.header.cpus).filter(|&it| it > 0)?;
-    let total = |part: fn(&Parts) -> Nanos| {
-        catalog.threads.values().map(|thread| part(&thread.parts)).sum()
-    };
-    let has_queued = share(total(|it| it.runnable), total(|it| it.on_cpu)) >= 0.05;
-    let is_confined = scripts.cpus_seen == 1 || scripts.cpus_seen > 1 && has_queued;
-    Some(if is_confined && catalog.threads.len() > 1 {
-        scripts.cpus_seen as u64
-    } else {
-        online.into()
     })
 }
 

@@ -1,8 +1,8 @@
 //! What each thread did, in a form that can be played again. All times here are recorded ones.
 
 use offtrace_format::Nanos;
-use rustc_hash::FxHashSet;
 
+use super::cpus::CpuUse;
 use crate::base::error::Error;
 use crate::base::ids::{List, ThreadIx};
 use crate::base::interval::Interval;
@@ -119,8 +119,8 @@ pub struct Scripts {
     pub shortened: Sum,
     /// What of the throttled time stays.
     pub throttled: Nanos,
-    /// On how many CPUs the threads were seen.
-    pub cpus_seen: usize,
+    /// How many the threads had, if the trace tells.
+    pub cpus: Option<u64>,
 }
 
 impl Scripts {
@@ -140,15 +140,15 @@ impl Scripts {
             Kind { wait: Some(wait), traits: context.traits(wait).copied(), removed }
         };
         let kinds = model.totals.kinds.iter().map(kind).chain([Kind::default()]).collect();
-        let (stopwatches, shortened, throttled, cpus_seen) = Default::default();
+        let (stopwatches, shortened, throttled, cpus) = Default::default();
         let threads = empty_scripts(catalog);
-        let mut all = Self { threads, kinds, stopwatches, shortened, throttled, cpus_seen };
-        let (unknown_kind, mut cpus) = (model.totals.kinds.len(), FxHashSet::default());
+        let mut all = Self { threads, kinds, stopwatches, shortened, throttled, cpus };
+        let (unknown_kind, mut cpu_use) = (model.totals.kinds.len(), CpuUse::new(catalog));
         model.scan_forward(|segment| {
             for wait in segment.slices.waits.iter().filter_map(|it| it.within(segment.window)) {
                 let kind = model.totals.kinds.get_index_of(&wait.kind()).unwrap_or(unknown_kind);
                 all.add(&wait, kind, model.scope.lengths.contains(&wait.length()));
-                cpus.extend(wait.cpu);
+                cpu_use.add(&wait);
             }
             for unknown in &segment.slices.unknown {
                 let Interval { start, end } = unknown.time.within(segment.window);
@@ -160,7 +160,7 @@ impl Scripts {
         for (at, _) in catalog.threads.iter().filter(|(_, it)| it.parts.unknown > Nanos::ZERO) {
             all.threads[at].pauses.sort_by_key(|pause| pause.start);
         }
-        Ok(Self { cpus_seen: cpus.len(), ..all })
+        Ok(Self { cpus: cpu_use.count(catalog), ..all })
     }
 
     #[inline]
