@@ -82,6 +82,11 @@ impl Run {
         self.exits(code).says(phrase)
     }
 
+    /// Standard output on one line, since where a sentence wraps depends on its figures.
+    pub fn prose(&self) -> String {
+        Vec::from_iter(self.stdout.split_whitespace()).join(" ")
+    }
+
     /// A figure that a workload measured itself.
     #[track_caller]
     pub fn truth(&self, name: &str) -> u64 {

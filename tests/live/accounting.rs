@@ -112,7 +112,7 @@ fn a_timer_is_blamed_and_not_the_spinner_that_it_interrupted(capture: &str) {
     assert!(!frames.contains(&"spin".to_owned()), "{frames:?}");
 
     lab.record(&format!("{capture} --no-wakeups -- ./rivals 0"));
-    assert!(lab.analyze("threads").ok().stdout.contains("No wake-ups were recorded"));
+    assert!(lab.analyze("threads").ok().prose().contains("No wake-ups were recorded"));
     lab.analyze("why").refuses(1, "--no-wakeups");
 }
 

@@ -88,7 +88,7 @@ fn one_contended_mutex_outranks_200_parked_workers(capture: &str) {
     let holder = &lab.json("top --by holder")[0];
     assert_eq!(holder["tid"], run.truth("culprit"));
     assert!(number(holder, "inferred_ns") < number(holder, "total_ns") / 2, "{holder}");
-    assert!(lab.analyze("").stdout.contains("200 × parked-*"));
+    assert!(lab.analyze("").prose().contains("200 × parked-*"));
 }
 
 for_each_capture!(contention_for_a_cpu_names_the_rival);
@@ -130,7 +130,7 @@ fn a_stall_is_followed_over_two_sockets(capture: &str) {
     assert_near(number(&found, "cost_ns"), run.truth("cost"), 15.0);
     assert_eq!(findings(&lab).len(), 1);
     // These processes serve each other, and are no jobs in a row.
-    assert!(!lab.analyze("").stdout.contains("set the wall time"));
+    assert!(!lab.analyze("").prose().contains("set the wall time"));
 }
 
 for_each_capture!(a_blocked_event_loop_has_its_call);
@@ -187,7 +187,9 @@ fn retries_for_the_gil_are_one_stall_behind_its_holder(capture: &str) {
     let run = lab.record(&format!("{capture} -- python3.12 gil.py 1"));
     let found = worst(&lab, &run, "gil", "call_library");
     assert_cause(&found, &run, "call_library");
-    assert_near(number(&found, "longest_ns"), run.truth("cost"), 10.0);
+    assert_near(number(&found, "cost_ns"), run.truth("cost"), 10.0);
+    // Of 80 retries. The hypervisor can take the CPU between two, which then looks like work.
+    assert!(number(&found, "count") <= 4, "{found:#}");
 }
 
 #[test]

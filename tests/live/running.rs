@@ -79,5 +79,5 @@ fn counters_agree_with_getrusage_even_for_a_short_life() {
     let part = |window| sum(&lab.json(&format!("threads --comm worker {window}")), "task_clock_ns");
     assert!(part("--until 0.3") > 100 * MS && part("--from 0.3") > 100 * MS);
     assert_eq!(part("--until 0.3") + part("--from 0.3"), part(""));
-    assert!(lab.analyze("threads").ok().stdout.contains("every 100ms"));
+    assert!(lab.analyze("threads").ok().prose().contains("every 100ms"));
 }

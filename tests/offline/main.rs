@@ -20,6 +20,7 @@ mod properties;
 mod readers;
 mod released;
 mod report;
+mod retries;
 mod spans;
 mod structure;
 mod viewers;

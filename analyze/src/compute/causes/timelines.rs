@@ -12,6 +12,9 @@ use crate::stacks::classify::reasons::ReasonIx;
 
 /// A thread that runs for longer between two waits has done more than try again.
 pub const MAX_RETRY_RUN: Nanos = Nanos(200_000);
+/// A thread that times out on the GIL only asks again, so an interrupt or the hypervisor took the
+/// rest. Had it got the GIL after all, it would have kept it for Python's switch interval.
+const MAX_GIL_RETRY_RUN: Nanos = Nanos::from_millis(4);
 
 /// A wait's position among those that end in the segment, and then those that are unfinished.
 pub type WaitIx = u32;
@@ -92,13 +95,19 @@ impl<'a> Timelines<'a> {
             |at: WaitIx| self.wait(at).actor.is_none() && self.firsts[at as usize] != at;
         if let Some(before) = before
             && (self.has_timed_out(before) || is_amid_retries(before))
-            && wait.start - self.wait(before).end - preempted <= MAX_RETRY_RUN
+            && wait.start - self.wait(before).end - preempted <= self.max_retry_run(at)
             && self.are_alike(before, at)
         {
             first = self.firsts[before as usize];
             self.lasts[first as usize] = at;
         }
         self.firsts.push(first);
+    }
+
+    #[inline]
+    fn max_retry_run(&self, at: WaitIx) -> Nanos {
+        let is_gil = self.traits(at).is_some_and(|traits| traits.reason == ReasonIx::GIL);
+        if is_gil { MAX_GIL_RETRY_RUN } else { MAX_RETRY_RUN }
     }
 
     pub fn len(&self) -> WaitIx {
