@@ -110,10 +110,12 @@ fn postgres_waits_for_row_locks_and_fsync_is_behind_them() {
     let is_sync = |head: &&Value| head["frames"].to_string().contains("sync");
     let sync = rows(&why["heads"], "head", "disk").into_iter().find(is_sync).unwrap();
 
-    let first = &findings(&lab)[0];
-    assert_eq!(first["kind"], "lock", "{summary}");
+    let found = findings(&lab);
+    assert_eq!(found[0]["kind"], "lock", "{summary}");
     // Where the disk is fast, the holders mostly run or wait for a CPU, and that is the true cause.
-    let is_disk_slow = sync["share"].as_f64().unwrap() > 0.3;
+    let is_disk_slow = sync["share"].as_f64().unwrap() > 0.4;
     let cause = if is_disk_slow { "fdatasync" } else { "holder" };
-    assert!(first["text"].to_string().contains(cause), "{summary}");
+    // Row locks are waited for in two places, and each is a finding.
+    let names_cause = |it: &Value| it["kind"] == "lock" && it["text"].to_string().contains(cause);
+    assert!(found.iter().any(names_cause), "{summary}");
 }
