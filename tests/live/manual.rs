@@ -12,7 +12,7 @@ fn follow(lab: &Lab, page: &str, line: &str) -> String {
         manual::commands(page).join("\n").replace("sudo ", "").replace("1234", &pid.to_string());
     let run = lab.shell(&format!("exec 2>&1; {}", script.replace("-d 10s", "-d 1s")));
     assert_eq!(run.code, Some(0), "{page}:\n{}", run.stdout);
-    run.stdout.split_whitespace().collect::<Vec<_>>().join(" ")
+    run.prose()
 }
 
 #[track_caller]
