@@ -29,6 +29,8 @@
 mod api;
 mod base;
 mod compute;
+#[cfg(test)]
+mod drawing;
 mod ingest;
 mod model;
 mod present;
@@ -37,11 +39,13 @@ mod source;
 mod stacks;
 
 pub use api::results::{Outcome, ThreadSummary};
-pub use api::view::View;
+pub use api::view::{Stacks, View};
+pub use api::watch::DumpFolder;
 pub use base::error::{Error, ParseError};
 pub use base::progress::Progress;
 pub use query::choices::{By, Export, Format, Metric, Weight};
-pub use query::diff::Diff;
+pub use query::diff::{Diff, Verdict};
+pub use query::moment::Moment;
 pub use query::options::{Filter, Frames, Input, Query, StackOptions, SymbolOptions};
 pub use query::path::CriticalPath;
 pub use query::pattern::Pattern;

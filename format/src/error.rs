@@ -6,7 +6,6 @@ use crate::FORMAT_VERSION;
 
 /// Why a trace cannot be read, or read any further.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ReadError {
     /// The source failed.
     #[error("{0}")]
@@ -40,7 +39,6 @@ pub enum ReadError {
 
 /// What is wrong with one chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Fault {
     /// The file ends inside the chunk.
     #[error("the file ends inside a chunk")]
@@ -61,7 +59,6 @@ pub enum Fault {
 
 /// Why a trace cannot be written.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum WriteError {
     /// The sink failed.
     #[error("{0}")]

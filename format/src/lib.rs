@@ -33,4 +33,4 @@ pub use wire::limits::{MAX_STACK_FRAMES, MAX_TEXT_BYTES};
 pub use write::Writer;
 
 /// The format version that this crate writes, and the newest that it reads.
-pub const FORMAT_VERSION: u16 = 1;
+pub const FORMAT_VERSION: u16 = 2;

@@ -6,6 +6,17 @@ mod common;
 use common::read_all;
 use offtrace_format::*;
 
+fn socket_kinds(mut number: impl FnMut() -> u64) -> Vec<EventKind> {
+    use SocketAction::*;
+    let (inode, value) = (number() >> 1, number());
+    let with_value =
+        [Sent, Received, Connected, Failed, UnseenSent, UnseenReceived, SendsFrom, ReceivesFrom];
+    let others = [Arrived(Nanos(value)), Accepted, Closed, Listens, OtherEnd(value)];
+    let actions = with_value.map(|action| action(value as u32)).into_iter().chain(others);
+    let calls = actions.map(|action| EventKind::SocketCall(SocketCall { inode, action }));
+    calls.chain([EventKind::Ready(inode)]).collect()
+}
+
 /// Returns the trace, and the events of each of its segments.
 fn random_trace(seed: u64, events_per_segment: usize) -> (Vec<u8>, Vec<Vec<Event>>) {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -19,10 +30,15 @@ fn random_trace(seed: u64, events_per_segment: usize) -> (Vec<u8>, Vec<Vec<Event
         common::define(&mut writer);
         let mut events = Vec::new();
         for _ in 0..events_per_segment {
-            let mut of_any_width = || random.u64(..) >> random.u32(..64);
-            time += Nanos(of_any_width() >> 20);
+            time += Nanos(random.u64(..) >> random.u32(20..64));
+            // Few values make events repeat each other, and some of them share a slot.
+            let mut of_any_width = || match seed % 2 {
+                0 => random.u64(..3) + 125 * random.u64(..2),
+                _ => random.u64(..) >> random.u32(..64),
+            };
             let (cpu, tid) = (Cpu(of_any_width() as u32), Tid(of_any_width() as u32));
-            let kinds = common::every_kind(of_any_width);
+            let kinds = [common::kinds_of_version_1(&mut of_any_width), socket_kinds(of_any_width)]
+                .concat();
             let event = Event { time, cpu, tid, kind: random.choice(kinds).unwrap() };
             writer.event(&event).unwrap();
             events.push(event);
@@ -38,7 +54,7 @@ fn random_trace(seed: u64, events_per_segment: usize) -> (Vec<u8>, Vec<Vec<Event
 
 #[test]
 fn what_is_written_is_read() {
-    for (seed, count) in (0..200).map(|seed| (seed, 50)).chain([(200, 70_000)]) {
+    for (seed, count) in (0..200).map(|seed| (seed, 50)).chain([(200, 70_000), (201, 70_000)]) {
         let (trace, segments) = random_trace(seed, count);
         assert!(read_all(&trace).unwrap() == (segments.concat(), Vec::new(), true), "seed {seed}");
     }

@@ -2,10 +2,10 @@
 
 use offtrace_format::{Cpu, Nanos};
 
-use crate::capture::{Keep, Parser, RingKind, Switches};
-use crate::code::JitMap;
-use crate::raw::Stamp;
-use crate::tracepoint::{SwitchLayout, WakingLayout};
+use crate::base::raw::Stamp;
+use crate::inspect::code::JitMap;
+use crate::source::tracepoint::{SwitchLayout, WakingLayout};
+use crate::source::{Keep, Parser, RingKind, Switches};
 
 const FORMAT: &str = "ID: 1
 field:short common_type; offset:0; size:2;

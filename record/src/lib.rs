@@ -3,7 +3,7 @@
 //! Data flows one way, and each stage has a module:
 //!
 //! ```text
-//! capture and probe, or import -> order -> join -> unwind -> intern -> watch and output
+//! source -> inspect -> threads -> stacks -> sink
 //! ```
 //!
 //! This attaches to a process for two seconds, and prints each thread's waits. It needs root. It
@@ -58,43 +58,22 @@
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("the recorder needs Linux on x86-64 or aarch64; `analyze` runs anywhere");
 
-mod anomaly;
-mod backlog;
-mod calls;
-mod capture;
-mod code;
-mod control;
-mod error;
+mod base;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod host;
-mod import;
-mod intern;
-mod join;
-mod options;
-mod order;
-mod output;
-mod perf_record;
-mod pipeline;
-mod probe;
-mod raw;
-mod returns;
-mod runtime_stack;
-mod runtimes;
+mod inspect;
 mod session;
-mod size;
-mod socket;
-mod span;
-mod tracepoint;
-mod trigger;
-mod unwind;
-mod verdicts;
-mod watch;
+mod sink;
+mod source;
+mod stacks;
+mod threads;
 
-pub use control::{Control, Notice, Totals};
-pub use error::{Error, ImportError};
-pub use options::{Capture, Counter, Options, Output, Target, Unwind};
+pub use base::control::{Control, Notice, Totals};
+pub use base::error::{Error, ImportError};
+pub use base::host::containers::{PodError, pod_cgroup};
+pub use base::label::{Label, ParseLabelError};
+pub use base::options::{Capture, CommandLines, Counter, Options, Output, Target, Unwind};
+pub use base::size::{ByteSize, ParseSizeError};
+pub use base::span::{ParseSpanError, Span};
+pub use base::trigger::{ParseTriggerError, Trigger};
 pub use session::{Ability, Launched, Outcome, check, record};
-pub use size::{ByteSize, ParseSizeError};
-pub use span::{ParseSpanError, Span};
-pub use trigger::{ParseTriggerError, Trigger};

@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::UNIX_EPOCH;
 
 use offtrace_tests::{Background, Lab, repository, wait_until};
@@ -141,5 +143,38 @@ impl Server {
     pub fn progress(&mut self) -> Progress {
         self.process.send_line();
         (self.process.ready().into(), now())
+    }
+}
+
+/// A server that prints its port, under clients that each send a byte and wait for one.
+pub struct TcpServer {
+    pub process: Background,
+    answers: Arc<AtomicU64>,
+}
+
+impl TcpServer {
+    const CLIENTS: usize = 16;
+
+    pub fn start(lab: &Lab, command: &str) -> Self {
+        let mut process = lab.start(command);
+        let (port, answers) = (process.ready() as u16, Arc::<AtomicU64>::default());
+        for _ in 0..Self::CLIENTS {
+            let mut connection = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            let answers = Arc::downgrade(&answers);
+            std::thread::spawn(move || {
+                while connection.write_all(b"?").is_ok()
+                    && connection.read_exact(&mut [0]).is_ok()
+                    && let Some(answers) = answers.upgrade()
+                {
+                    answers.fetch_add(1, Ordering::Relaxed);
+                }
+            });
+        }
+        Self { process, answers }
+    }
+
+    /// In requests.
+    pub fn progress(&self) -> Progress {
+        (self.answers.load(Ordering::Relaxed) as f64, now())
     }
 }

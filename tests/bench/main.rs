@@ -3,6 +3,7 @@
 //! `cargo bench -p offtrace-tests [-- PART...]`, as root. The parts are listed in `PARTS`.
 
 mod analysis;
+mod cpu_time;
 mod loads;
 mod overhead;
 mod paired;
@@ -16,6 +17,9 @@ use offtrace_tests::Lab;
 type Part = fn(&Lab);
 
 const PARTS: &[(&str, Part)] = &[
+    ("cpu-pgbench-select", cpu_time::pgbench_select),
+    ("cpu-redis", cpu_time::redis),
+    ("cpu-tasks", cpu_time::tasks),
     ("switch", overhead::switch),
     ("neighbour", overhead::neighbour),
     ("pgbench", overhead::pgbench),
@@ -23,6 +27,7 @@ const PARTS: &[(&str, Part)] = &[
     ("redis", overhead::redis),
     ("python", overhead::python),
     ("jvm", overhead::jvm),
+    ("runtimes", overhead::other_runtimes),
     ("triggers", overhead::triggers),
     ("footprint", overhead::footprint),
     ("accuracy", overhead::stack_accuracy),
@@ -57,7 +62,7 @@ fn main() {
             again.args(std::env::args_os()).env("OFFTRACE_HAS_TRACEFS", "1").status().unwrap();
         std::process::exit(status.code().unwrap_or(1));
     }
-    let lab = Lab::live().expect("the benchmarks need root");
+    let lab = Lab::live(offtrace_tests::Turn::Alone).expect("the benchmarks need root");
     lab.compile_as("pingpong", "pingpong", "-fno-omit-frame-pointer");
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

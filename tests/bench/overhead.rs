@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use offtrace_tests::{Lab, number};
 
-use crate::loads::{Pgbench, PingPong, Redis, Server, sum_over_threads};
+use crate::loads::{Pgbench, PingPong, Redis, Server, TcpServer, sum_over_threads};
 use crate::paired::{Pair, Progress, Spread, attach, measure};
 
 const CAPTURES: [&str; 2] = ["record --capture ebpf", "record --capture perf"];
+const VARIANTS: [&str; 3] = [CAPTURES[0], "record --capture ebpf --no-sockets", CAPTURES[1]];
 const STEADY_RUN: Duration = Duration::from_secs(10);
 
 /// The tracer has the other CPU.
@@ -35,10 +36,10 @@ pub fn switch(lab: &Lab) {
 /// The ping-pong is not the target, and a process that sleeps is.
 pub fn neighbour(lab: &Lab) {
     let (load, target) = (PingPong::start(lab), lab.start("sleep 3600"));
-    let tracers = CAPTURES.map(|line| format!("taskset -c 1 {line}"));
+    let tracers = VARIANTS.map(|line| format!("taskset -c 1 {line}"));
     let pairs =
         measure(lab, tracers.each_ref().map(String::as_str), target.pid(), || load.progress());
-    for (tracer, pairs) in CAPTURES.iter().zip(pairs) {
+    for (tracer, pairs) in VARIANTS.iter().zip(pairs) {
         let added = Spread::of(pairs.iter().map(Pair::micros_added));
         let lost = Spread::of(pairs.iter().map(Pair::percent_lost));
         println!("  us added: {added:.2}; % lost: {lost}: {tracer}");
@@ -46,9 +47,9 @@ pub fn neighbour(lab: &Lab) {
 }
 
 fn print_losses(lab: &Lab, pid: u32, progress: impl FnMut() -> Progress) {
-    let pairs = measure(lab, CAPTURES, pid, progress);
+    let pairs = measure(lab, VARIANTS, pid, progress);
     println!("  untraced, a second: {:.0}", Spread::of(pairs[0].iter().map(|pair| pair.untraced)));
-    for (tracer, pairs) in CAPTURES.iter().zip(pairs) {
+    for (tracer, pairs) in VARIANTS.iter().zip(pairs) {
         println!(
             "  % of throughput lost: {}: {tracer}",
             Spread::of(pairs.iter().map(Pair::percent_lost))
@@ -79,6 +80,24 @@ pub fn python(lab: &Lab) {
 pub fn jvm(lab: &Lab) {
     let mut load = Server::start(lab, "java", "Server.java");
     print_losses(lab, load.pid, || load.progress());
+}
+
+pub fn other_runtimes(lab: &Lab) {
+    for source in ["main.go", "server.js", "server.rb", "server.php", "server.cs"] {
+        lab.take(&format!("workloads/servers/{source}"));
+    }
+    lab.take("workloads/build-dotnet");
+    lab.shell("GOCACHE=$PWD/cache CGO_ENABLED=0 go build -o go-server main.go").ok();
+    lab.run("bash build-dotnet server").ok();
+    for command in
+        ["./go-server", "node server.js", "ruby server.rb", "php server.php", "dotnet server.dll"]
+    {
+        println!(" {command}");
+        let load = TcpServer::start(lab, command);
+        // Until its code has been compiled.
+        sleep(STEADY_RUN / 4);
+        print_losses(lab, load.process.pid(), || load.progress());
+    }
 }
 
 /// The load fills both cores, so what the triggers add to the recorder's time comes out of its

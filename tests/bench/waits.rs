@@ -1,10 +1,12 @@
 //! The blocked waits of a trace, one by one, so that two traces of the same seconds can be compared.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::rc::Rc;
 
-use offtrace_format::{Dictionary, EventKind, Frame, Item, Nanos, Reader, SiteId, StackId, Tid};
+use offtrace_format::{
+    Dictionary, EventKind, Frame, Item, Nanos, Origin, Reader, SiteId, StackId, Tid,
+};
 use offtrace_tests::Lab;
 
 /// Two recorders stamp one switch this close together, even if one copies a stack in between.
@@ -39,6 +41,7 @@ pub struct Waits {
 pub fn read(lab: &Lab, file: &str) -> Waits {
     let mut reader = Reader::new(File::open(lab.path(file)).unwrap());
     let (mut all, mut open) = (Waits::default(), HashMap::<Tid, Wait>::new());
+    let mut preempted = HashSet::new();
     let (mut segment, mut dictionary, mut named) = (0, Dictionary::default(), HashMap::new());
     while let Some(Item::Chunk(mut chunk)) = reader.read().unwrap() {
         if let Some(header) = &chunk.header {
@@ -47,18 +50,31 @@ pub fn read(lab: &Lab, file: &str) -> Waits {
         dictionary.append(&mut chunk.definitions);
         let mut names =
             |id| named.entry(id).or_insert_with(|| Rc::new(names(&dictionary, id))).clone();
-        let sites: HashMap<usize, SiteId> = chunk.sites.iter().copied().collect();
-        for (position, event) in chunk.events.iter().enumerate() {
+        for event in &chunk.events {
             let (tid, start) = (event.tid, event.time);
             match &event.kind {
                 EventKind::SwitchOut(out) if !out.preempted => {
                     let stack = out.sample.and_then(|sample| sample.stack).map(&mut names);
-                    let site = sites.get(&position).map(|&site| (segment, site));
+                    let site = out.site.map(|site| (segment, site));
+                    preempted.remove(&tid);
                     open.insert(tid, Wait { tid, start, blocked_ns: 0, stack, site });
                 }
+                EventKind::Probe(probe) if probe.sample.origin == Origin::RESUMED => {
+                    // It comes after the wake-up.
+                    let last = all.by_thread.get(&tid).and_then(|waits| waits.last());
+                    if let Some(&at) = last.filter(|_| !preempted.contains(&tid)) {
+                        all.waits[at].stack = probe.sample.stack.map(&mut names);
+                    }
+                }
+                EventKind::SwitchOut(_) => drop(preempted.insert(tid)),
                 EventKind::Probe(probe) => {
                     if let Some(wait) = open.get_mut(&tid) {
-                        wait.stack = wait.stack.take().or(probe.sample.stack.map(&mut names));
+                        let (old, new) = (wait.stack.take(), probe.sample.stack.map(&mut names));
+                        wait.stack = if probe.sample.origin == Origin::COMPLETED {
+                            new.or(old)
+                        } else {
+                            old.or(new)
+                        };
                     }
                 }
                 EventKind::Wakeup(_) | EventKind::SwitchIn => {
@@ -82,7 +98,6 @@ fn names(dictionary: &Dictionary, id: StackId) -> Names {
         }
         Frame::Code { offset, .. } => format!("{offset:#x}"),
         Frame::Name(name) => name.to_utf8(),
-        _ => String::new(),
     };
     Names {
         user: stack.user.iter().map(name).collect(),

@@ -3,6 +3,8 @@ const { play, shoot, urlOf } = require("./browser.js");
 
 /** @typedef {import("./browser.js").Page} Page */
 
+const DETAILS = ":is(#details, #request-details)";
+
 /** @param {Page} page */
 async function open(page, hash = "") {
   await page.goto("about:blank");
@@ -35,10 +37,10 @@ async function selection(page) {
 
 /** @param {Page} page */
 async function details(page) {
-  const [terms, values] = [await texts(page, "#details dt"), await texts(page, "#details dd")];
+  const [terms, values] = [await texts(page, `${DETAILS} dt`), await texts(page, `${DETAILS} dd`)];
   const facts = Object.fromEntries(terms.map((term, at) => [term, values[at]]));
-  const [[title], [command]] = [await texts(page, "#details h3"), await texts(page, "#details .command")];
-  return { ...facts, title, command, steps: await table(page, "path"), axis: await texts(page, "#axis span") };
+  const [[title], [command]] = [await texts(page, `${DETAILS} h3`), await texts(page, `${DETAILS} .command`)];
+  return { ...facts, title, command, steps: await table(page, "path"), sums: await table(page, "sums"), axis: await texts(page, "#axis span") };
 }
 
 /** The point at a share of the timeline's width, in the row with a label. @param {Page} page @param {number} share @param {string} label */
@@ -108,6 +110,52 @@ play({
     await shoot(page, "selected");
     const [note, legend, axis] = [await page.textContent("#timeline-note"), await texts(page, "#legend span"), await texts(page, "#axis span")];
     return { selections: all, note, legend, axis, labels: await texts(page, "#labels label") };
+  },
+
+  async requests(page) {
+    await open(page);
+    await shoot(page, "heat-maps");
+    const map = page.locator("#heat-maps canvas").first();
+    const box = (await map.boundingBox()) ?? { x: 0, y: 0, width: 0, height: 0 };
+    const regions = [];
+    for (const act of [
+      async () => {
+        await page.mouse.move(box.x + 0.4 * box.width, box.y + 1);
+        await page.mouse.down();
+        await page.mouse.move(box.x + 0.8 * box.width, box.y + 0.7 * box.height, { steps: 2 });
+        await page.mouse.up();
+      },
+      () => map.focus().then(() => press(page, "Escape", "ArrowUp", "ArrowUp", "ArrowRight", "Shift+ArrowLeft")),
+      () => page.locator("#heat-maps button").first().click(),
+    ]) {
+      await act();
+      regions.push({ count: Number(await page.getAttribute("#requests h3", "data-value")), parts: await table(page, "parts"), ...(await selection(page)) });
+    }
+    await page.locator("[data-name=requests] a").first().click();
+    await shoot(page, "waterfall");
+    return { mapBottom: box.y + box.height, regions, request: await details(page), waterfalls: await texts(page, "#request-details figcaption b") };
+  },
+
+  async places(page) {
+    await open(page, "#idle=0");
+    await page.click("[data-name=by-function] th:nth-child(3) button");
+    await page.click("#sections button:first-of-type");
+    await page.goBack();
+    await page.fill("#thread-search", (await texts(page, "#labels label")).at(-1) ?? "");
+    await press(page, "Enter");
+    const chosen = await texts(page, "#filters button");
+    await page.locator("#filters button").first().click();
+    await page.reload();
+    const bySelf = await table(page, "by-function");
+    const hints = [];
+    for (const term of ["(unclosed", "GangWorker::loop"]) {
+      await page.fill("#search", term);
+      hints.push(await page.textContent("#matches"));
+    }
+    await page.fill("#search", (await table(page, "by-stack")).map((row) => String(row.at(-1))).at(-1) ?? "");
+    await page.locator("#matches button").first().click();
+    const reached = await page.locator("#flame .match").last().evaluate((match) => match.clientWidth / (match.parentElement?.clientWidth ?? 0));
+    return { chosen, bySelf, hints, reached, field: await page.inputValue("#thread-search"), command: await page.textContent("#same-command code") };
   },
 
   async search(page, ...terms) {

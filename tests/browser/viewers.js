@@ -50,6 +50,13 @@ play({
     return { rows: await page.locator("tr").evaluateAll((rows) => rows.map((row) => [...row.querySelectorAll("td")].map((cell) => cell.textContent))) };
   },
 
+  async svgSearch(page, file, term) {
+    await page.goto(urlOf(file));
+    page.on("dialog", (dialog) => dialog.accept(term));
+    await page.click("#search");
+    return { titles: await page.locator("#frames > g:has(rect[fill='rgb(230,0,230)']) > title").allTextContents() };
+  },
+
   async svg(page, file) {
     await page.goto(urlOf(file));
     await shoot(page, "svg");

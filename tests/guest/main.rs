@@ -128,6 +128,49 @@ fn a_kernel_module_has_names() {
 
 #[test]
 #[ignore = "needs a guest"]
-fn a_cpu_that_comes_online_ends_the_recording() {
-    results("hotplug").1.says("CPU 1 came online");
+fn a_cpu_that_comes_online_is_traced() {
+    let (lab, run) = results("hotplug");
+    let folded = lab.folded("--no-estimate");
+    for phase in ["wait_for_timer", "wait_for_poll", "wait_for_pipe"] {
+        assert_near(folded.time(&format!("main;run_rounds;timed;{phase}")), run.truth(phase), 10.0);
+    }
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn socket_calls_are_recorded_or_said_to_be_missing() {
+    let info = results("talk").0.json("info");
+    let has_them =
+        info["capture"] == "ebpf" && info["kernel"].as_str().unwrap().starts_with("6.12");
+    // A hundred requests and answers, a connect, an accept, and the closing of both ends.
+    let expected = if has_them { 404 } else { 0 };
+    assert_eq!(
+        (number(&info, "socket_calls"), info["socket_calls_missing"].is_null()),
+        (expected, has_them),
+        "{info}"
+    );
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_rare_long_wait_does_not_get_the_stack_of_a_frequent_one() {
+    let (lab, run) = results("wrappers");
+    let long = lab.json("longest --no-estimate --min 39ms -n 1000");
+    let usual =
+        long.as_array().unwrap().iter().filter(|it| it["stack"].to_string().contains("usual"));
+    assert!(usual.count() as u64 <= run.truth("long_usual_waits"), "{long:#}");
+    // A busy CPU without `sched_exit_tp` compares only the nearest callers, and samples by chance.
+    let all = lab.json("longest --min 39ms -n 1000");
+    let is_told = |wait: &&serde_json::Value| {
+        wait["tid"] == wait["pid"] && (wait["stack"][1] == "rare" || wait["estimated"] == true)
+    };
+    // Of the ten, one that is preempted between its write and its read is split in two.
+    assert!(all.as_array().unwrap().iter().filter(is_told).count() >= 6, "{all:#}");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_pod_on_cgroup_version_2_is_recorded_and_throttled_by_its_name() {
+    let found = &results("pod").0.json("summary")["findings"][0];
+    assert!(found["kind"] == "throttled" && found["cause"]["pod"] == "shop/cart-7d", "{found}");
 }

@@ -99,7 +99,7 @@ impl<D: Fn(&mut Writer<File>)> Generator<D> {
                 let sample = is_sampled.then(|| sample(State::SLEEPING, stack, SPARSE_PERIOD));
                 self.put(
                     100 + leaving,
-                    EventKind::SwitchOut(SwitchOut { preempted: false, sample }),
+                    EventKind::SwitchOut(SwitchOut { preempted: false, sample, site: None }),
                 );
                 self.put(100 + next, EventKind::SwitchIn);
             }
@@ -179,7 +179,7 @@ impl<D: Fn(&mut Writer<File>)> Generator<D> {
 
     fn sleep(&mut self, tid: u32, stack: u32) {
         let sample = Some(sample(State::SLEEPING, stack, 1));
-        self.put(tid, EventKind::SwitchOut(SwitchOut { preempted: false, sample }));
+        self.put(tid, EventKind::SwitchOut(SwitchOut { preempted: false, sample, site: None }));
     }
 
     fn put(&mut self, tid: u32, kind: EventKind) {
@@ -205,9 +205,10 @@ pub fn deep_stacks(count: u32, depth: usize) -> Vec<u8> {
         let user = (0..depth).map(|_| steps[random.usize(..8)]).collect();
         let stack = writer.stack(&Stack { user, ..Stack::default() }).unwrap();
         let sample = Some(sample(State::SLEEPING, stack.0, 1));
-        for kind in
-            [EventKind::SwitchIn, EventKind::SwitchOut(SwitchOut { preempted: false, sample })]
-        {
+        for kind in [
+            EventKind::SwitchIn,
+            EventKind::SwitchOut(SwitchOut { preempted: false, sample, site: None }),
+        ] {
             writer.event(&event(START + Nanos::from_millis(wait.into()), 100, kind)).unwrap();
         }
     }

@@ -18,13 +18,23 @@ const NODE_MODULES: &str = "/opt/offtrace-tools/node_modules";
 
 /// Whatever a hypervisor steals, a time that is further off than this is wrong.
 const MAX_STOLEN_PERCENT: f64 = 10.0;
+/// In the first line of `/proc/stat`: user, nice, system, both kinds of interrupts, and stolen.
+const BUSY_FIELDS: &[usize] = &[1, 2, 3, 6, 7, 8];
+
+/// Whether other live tests may run meanwhile.
+pub enum Turn {
+    Alone,
+    Shared,
+}
 
 pub struct Lab {
     folder: TempDir,
-    /// Held by a live test, which needs the CPUs to itself.
+    /// Locked by a live test, for its [`Turn`].
     _turn: Option<File>,
     /// What [`stolen_time`] said when the last recording began.
     stolen_before: Cell<u64>,
+    /// How long the CPUs were busy during that recording, together.
+    pub busy_time: Cell<u64>,
 }
 
 impl Default for Lab {
@@ -36,13 +46,14 @@ impl Default for Lab {
             folder: tempfile::Builder::new().prefix("offtrace-").tempdir_in(parent).unwrap(),
             _turn: None,
             stolen_before: stolen_time().into(),
+            busy_time: 0.into(),
         }
     }
 }
 
 impl Lab {
     /// See [`live_lab!`](crate::live_lab).
-    pub fn live() -> Option<Self> {
+    pub fn live(turn: Turn) -> Option<Self> {
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         let capabilities = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
         let capabilities = capabilities.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
@@ -51,9 +62,12 @@ impl Lab {
             skip("root on Linux");
             return None;
         }
-        let turn = File::open(binary("record")).unwrap();
-        turn.lock().unwrap();
-        Some(Self { _turn: Some(turn), ..Self::default() })
+        let file = File::open(binary("record")).unwrap();
+        match turn {
+            Turn::Alone => file.lock().unwrap(),
+            Turn::Shared => file.lock_shared().unwrap(),
+        }
+        Some(Self { _turn: Some(file), ..Self::default() })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -141,7 +155,10 @@ impl Lab {
     #[track_caller]
     pub fn record(&self, arguments: &str) -> Run {
         self.stolen_before.set(stolen_time());
-        self.run(&format!("record {arguments}")).ok()
+        let busy_before = cpu_time(BUSY_FIELDS);
+        let run = self.run(&format!("record {arguments}")).ok();
+        self.busy_time.set(cpu_time(BUSY_FIELDS) - busy_before);
+        run
     }
 
     /// Compares a time with the workload's own. In a virtual machine, the workload's clocks take
@@ -180,10 +197,15 @@ impl Lab {
     }
 }
 
-/// Summed over all CPUs, since boot.
 fn stolen_time() -> u64 {
+    cpu_time(&[8])
+}
+
+/// Summed over all CPUs, since boot.
+fn cpu_time(fields: &[usize]) -> u64 {
     let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
-    stat.split_whitespace().nth(8).map_or(0, |ticks| ticks.parse::<u64>().unwrap() * 10 * MS)
+    let ticks = fields.iter().filter_map(|&field| stat.split_whitespace().nth(field));
+    ticks.map(|ticks| ticks.parse::<u64>().unwrap() * 10 * MS).sum()
 }
 
 /// Returns false.

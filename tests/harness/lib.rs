@@ -1,6 +1,7 @@
 //! Runs the real binaries as a user would, in a folder of the test's own.
 
 mod binaries;
+mod cgroup;
 mod checks;
 pub mod generate;
 mod lab;
@@ -13,8 +14,9 @@ mod tools;
 pub mod wire;
 
 pub use binaries::{binary, repository};
+pub use cgroup::Cgroup;
 pub use checks::{Folded, MS, assert_near, assert_parts_add_up, number, row, rows, sum};
-pub use lab::Lab;
+pub use lab::{Lab, Turn};
 pub use process::{Background, Run, wait_until, words};
 pub use quota::Limited;
 
@@ -22,24 +24,51 @@ pub use quota::Limited;
 pub const VIEWS: [&str; 9] =
     ["", "folded", "flamegraph", "top", "longest", "threads", "processes", "histogram", "why"];
 
-/// A [`Lab`] that can trace. Without the privilege, or a program that is named, the test ends here, or fails under CI.
+pub const CAPTURES: [&str; 2] = ["--capture ebpf", "--capture perf"];
+pub const ONLY_PERFMON: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps +perfmon --ambient-caps +perfmon";
+
+/// Makes a test for each capture of a function that takes the option for it.
 #[macro_export]
-macro_rules! live_lab {
-    () => {
-        match $crate::Lab::live() {
-            Some(lab) => lab,
-            None => return,
+macro_rules! for_each_capture {
+    ($test:ident) => {
+        mod $test {
+            #[test]
+            fn ebpf() {
+                super::$test($crate::CAPTURES[0]);
+            }
+
+            #[test]
+            fn perf() {
+                super::$test($crate::CAPTURES[1]);
+            }
         }
     };
-    ($($program:literal),+) => {
-        match $crate::Lab::live() {
-            Some(lab) if $(lab.has($program))&&+ => lab,
+}
+
+/// A [`Lab`] that can trace, with no other live test beside it. Without the privilege, or a program
+/// that is named, the test ends here, or fails under CI.
+#[macro_export]
+macro_rules! live_lab {
+    ($($program:literal),*) => {
+        match $crate::Lab::live($crate::Turn::Alone) {
+            Some(lab) if true $(&& lab.has($program))* => lab,
             _ => return,
         }
     };
 }
 
-/// The same for a test that needs the browser.
+/// The same for a test of names and counts, which others of its kind may run beside.
+#[macro_export]
+macro_rules! shared_lab {
+    ($($program:literal),*) => {
+        match $crate::Lab::live($crate::Turn::Shared) {
+            Some(lab) if true $(&& lab.has($program))* => lab,
+            _ => return,
+        }
+    };
+}
+
+/// A [`Lab`] for a test that needs the browser.
 #[macro_export]
 macro_rules! browser_lab {
     ($($program:literal),*) => {

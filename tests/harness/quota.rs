@@ -25,7 +25,17 @@ impl Limited {
     }
 
     pub fn command(&self, line: &str) -> String {
-        format!("sh -c 'echo $$ >{}/inner/cgroup.procs; exec {line}'", self.folder.display())
+        format!("sh -c 'echo $$ >{}; exec {line}'", self.members())
+    }
+
+    /// The file that moves a process under the quota.
+    pub fn members(&self) -> String {
+        format!("{}/inner/cgroup.procs", self.folder.display())
+    }
+
+    /// The one that moves it to the top of the hierarchy.
+    pub fn top_members(&self) -> String {
+        self.folder.with_file_name("cgroup.procs").display().to_string()
     }
 
     pub fn throttled_ns(&self) -> u64 {

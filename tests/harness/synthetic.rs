@@ -72,7 +72,7 @@ pub fn sleep(
 ) -> Nanos {
     let sample = Some(sample(State::SLEEPING, stack, 1));
     events.extend([
-        event(from, tid, EventKind::SwitchOut(SwitchOut { preempted: false, sample })),
+        event(from, tid, EventKind::SwitchOut(SwitchOut { preempted: false, sample, site: None })),
         event(until, tid, EventKind::Wakeup(Wakeup { waker, stack: None })),
         event(until + latency, tid, EventKind::SwitchIn),
     ]);
@@ -138,7 +138,7 @@ pub fn simulate_with(random: &mut fastrand::Rng, steps: usize, samples_all: bool
                 let sample =
                     (samples_all || random.bool()).then(|| sample(state, stack, random.u32(1..4)));
                 let next = if preempted { Doing::Runnable } else { Doing::Blocked };
-                (EventKind::SwitchOut(SwitchOut { preempted, sample }), Some(next))
+                (EventKind::SwitchOut(SwitchOut { preempted, sample, site: None }), Some(next))
             }
         };
         thread.spells.extend(next.map(spell));

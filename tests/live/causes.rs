@@ -40,7 +40,12 @@ fn a_lock_is_traced_to_its_sleeping_holder_behind_200_parked_workers() {
     let objects = lab.json("top --by object --comm clerk --reason lock");
     let folded = lab.folded("");
     for (mutex, function) in [("ledger", "book_sale"), ("catalog", "look_up_price")] {
-        lab.assert_time(folded.time(function), run.truth(function), 3.0);
+        // The workload times its locking, and not a preemption in the unlocking after it.
+        lab.assert_time(
+            folded.time(&format!("{function};pthread_mutex_lock")),
+            run.truth(function),
+            3.0,
+        );
         let blocked = number(
             row(&objects, "object", format!("futex {:#x} ({mutex})", run.truth(mutex))),
             "total_ns",
@@ -118,4 +123,6 @@ fn postgres_waits_for_row_locks_and_fsync_is_behind_them() {
     // Row locks are waited for in two places, and each is a finding.
     let names_cause = |it: &Value| it["kind"] == "lock" && it["text"].to_string().contains(cause);
     assert!(found.iter().any(names_cause), "{summary}");
+    // The rows pass from session to session, so none is to blame.
+    assert!(!summary.contains("pg_terminate_backend"), "{summary}");
 }

@@ -79,7 +79,8 @@ fn a_packet_over_loopback_wakes_in_its_senders_name(capture: &str) {
         let by_server = count(&wakers, Waker::Thread(tid(&run, "server")));
         // A busy kernel can leave a packet to ksoftirqd.
         let deferred = count(&wakers, Waker::SoftInterrupt);
-        assert_eq!(by_server + deferred, wakers.len(), "{load}");
+        let expected = [Waker::Thread(tid(&run, "server")), Waker::SoftInterrupt];
+        assert_eq!(wakers.iter().find(|waker| !expected.contains(waker)), None, "{load}");
         assert!(
             by_server >= least && deferred <= 1 + by_server / 100,
             "{load}: {by_server}, {deferred}"
@@ -112,7 +113,7 @@ fn a_timeout_is_a_timer_and_a_bystander_is_no_waker(capture: &str) {
 fn holders(events: &[Event], tid: Tid) -> Vec<Holder> {
     let evidence = waits(events, tid).into_iter().flat_map(|wait| wait.evidence);
     let mut holders = Vec::from_iter(evidence.filter_map(|event| match event.kind {
-        EventKind::Holder(holder) => Some(*holder),
+        EventKind::Holder(holder) => Some(holder),
         _ => None,
     }));
     holders.dedup();
@@ -251,7 +252,7 @@ fn a_rival_is_named_unless_it_is_recorded(capture: &str) {
     let lab = live_lab!();
     lab.compile("busy");
     lab.compile_as("busy", "batch_job", "");
-    let start = "./batch_job 2000 1 1 >/dev/null & sleep 0.3";
+    let start = "./batch_job 20000 1 1 >/dev/null & sleep 0.3";
     for place in ["", "unshare --pid --fork --mount-proc"] {
         let script = format!(
             "{start}; echo rival $(ls /proc/$!/task | grep -vx $!); record {capture} -- ./busy 600; kill $!"

@@ -32,13 +32,13 @@ fn after_sigkill_all_but_the_last_second_is_readable_and_the_target_lives(captur
 fn a_full_disk_gives_a_clear_error_and_a_readable_file() {
     let lab = live_lab!();
     lab.compile("pingpong");
-    let script = "mkdir tiny; mount -t tmpfs -o size=512k none tiny; record -o tiny/trace -- ./pingpong -t 3000; status=$?; cp tiny/trace offcpu.trace; exit $status";
+    let script = "mkdir tiny; mount -t tmpfs -o size=512k none tiny; record -o tiny/trace -- ./pingpong -n 200000; status=$?; cp tiny/trace offcpu.trace; exit $status";
     let run = lab
         .run(&format!("unshare --mount sh -c '{script}'"))
         .exits(125)
         .says("No space left")
         .says("can be analyzed");
-    assert!(run.truth("elapsed") >= 3000 * MS, "the command did not finish");
+    assert!(run.truth("switches") >= 200_000, "the command did not finish");
     assert!(lab.folded("").time("ping;main;usual") > 0);
 }
 

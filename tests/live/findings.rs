@@ -1,14 +1,21 @@
 //! Each kind of finding names its planted cause, and stays silent on a healthy twin.
 
-use offtrace_tests::{Lab, Limited, Run, assert_near, live_lab, number};
+use offtrace_tests::{Lab, Limited, Run, assert_near, live_lab, number, rows, sum};
 use serde_json::Value;
 
-/// Without contention for a CPU with programs that are not recorded, which a busy machine has.
+/// Without contention for a CPU that a busy machine explains: it names a program that was not
+/// recorded, and by `/proc/stat` such programs ran for at least as long as it has cost.
 pub fn findings(lab: &Lab) -> Vec<Value> {
     let threads = lab.json("threads");
-    let is_recorded = |tid: &Value| threads.as_array().unwrap().iter().any(|it| &it["tid"] == tid);
-    let is_own = |it: &&Value| it["kind"] != "cpu-contention" || is_recorded(&it["cause"]["tid"]);
-    lab.json("summary")["findings"].as_array().unwrap().iter().filter(is_own).cloned().collect()
+    let others_ran = lab.busy_time.get().saturating_sub(sum(&threads, "on_cpu_ns"));
+    let is_noise = |it: &Value| {
+        it["kind"] == "cpu-contention"
+            && it["cause"]["tid"].is_u64()
+            && rows(&threads, "tid", it["cause"]["tid"].clone()).is_empty()
+            && number(it, "cost_ns") <= others_ran
+    };
+    let found = &lab.json("summary")["findings"];
+    found.as_array().unwrap().iter().filter(|it| !is_noise(it)).cloned().collect()
 }
 
 /// It is of this kind, has the workload's victim, and the command that it names shows `evidence`.
@@ -96,6 +103,7 @@ fn contention_for_a_cpu_names_the_rival(capture: &str) {
     let lab = live_lab!();
     let run = play(&lab, capture, "cpu-contention");
     let found = worst(&lab, &run, "cpu-contention", "batch_job");
+    assert!(found["text"].to_string().contains("fewer of its threads"), "{found:#}");
     assert_eq!(found["cause"]["tid"], run.truth("culprit"));
     assert_near(number(&found, "cost_ns"), run.truth("cost"), 15.0);
 }
@@ -117,7 +125,6 @@ fn throttling_names_the_cgroup_and_its_quota(capture: &str) {
     assert!(found["text"].as_str().unwrap().contains("20ms in every 100ms"), "{found}");
     assert_near(number(found, "cost_ns"), tight.throttled_ns(), 10.0);
     assert!(lab.shell(found["next"].as_str().unwrap()).ok().stdout.contains("busy"));
-    // A released filter keeps the time that it had.
     assert!(lab.folded("--reason cpu").total() >= lab.folded("--reason throttled").total());
 }
 
@@ -125,7 +132,9 @@ for_each_capture!(a_stall_is_followed_over_two_sockets);
 fn a_stall_is_followed_over_two_sockets(capture: &str) {
     let lab = live_lab!();
     let run = play(&lab, capture, "stall");
-    let found = worst(&lab, &run, "stall", "planted_sleep");
+    // Only eBPF records the socket calls that show requests.
+    let kind = if capture == crate::CAPTURES[0] { "slow-call" } else { "stall" };
+    let found = worst(&lab, &run, kind, "planted_sleep");
     assert_cause(&found, &run, "planted_sleep");
     assert_near(number(&found, "cost_ns"), run.truth("cost"), 15.0);
     assert_eq!(findings(&lab).len(), 1);
@@ -187,9 +196,8 @@ fn retries_for_the_gil_are_one_stall_behind_its_holder(capture: &str) {
     let run = lab.record(&format!("{capture} -- python3.12 gil.py 1"));
     let found = worst(&lab, &run, "gil", "call_library");
     assert_cause(&found, &run, "call_library");
-    assert_near(number(&found, "cost_ns"), run.truth("cost"), 10.0);
-    // Of 80 retries. The hypervisor can take the CPU between two, which then looks like work.
-    assert!(number(&found, "count") <= 4, "{found:#}");
+    assert_near(number(&found, "longest_ns"), run.truth("cost"), 10.0);
+    assert_eq!(found["count"], 1, "{found:#}");
 }
 
 #[test]
@@ -232,6 +240,7 @@ fn without_wakeups_a_stall_gets_no_culprit() {
     lab.record("--no-wakeups -- ./troubles stall 1");
     let summary = lab.json("summary");
     let victims = Vec::from_iter(findings(&lab).into_iter().filter(|it| it["kind"] == "stall"));
+    assert!(!victims.is_empty(), "{summary:#}");
     for found in victims {
         // Only the thread that slept between two requests can be its own cause.
         assert!(found["cause"]["tid"].is_null() || found["cause"]["comm"] == "store", "{found:#}");

@@ -94,12 +94,47 @@ fn without_a_limit_and_below_it_every_wait_has_its_own_stack() {
 fn rare_waits_from_callers_that_share_a_site_get_their_own_time() {
     let lab = live_lab!();
     lab.compile("callers");
-    // Under perf they are read from /proc, which on a busy machine can come too late for a few.
+    // Under perf most are read from /proc, and the rest go by their length, which noise may stretch.
     for (capture, percent) in CAPTURES.into_iter().zip([3.0, 20.0]) {
         let run = lab.record(&format!("{capture} -- ./callers rare"));
         let folded = lab.folded("");
         for caller in ["shortest", "middling", "longest"] {
             lab.assert_time(folded.time(caller), run.truth(caller), percent);
+        }
+    }
+}
+
+#[test]
+fn a_long_wait_has_its_own_stack_or_is_marked_however_far_up_its_caller_differs() {
+    let lab = live_lab!();
+    lab.compile("wrappers");
+    let shapes = [
+        ("a few wrappers", "20 16 0"),
+        ("more wrappers than are compared", "100 16 0"),
+        ("large frames", "2 8000 0"),
+        ("waits of one length", "20 16 40"),
+    ];
+    for (shape, arguments) in shapes {
+        for capture in CAPTURES {
+            let run = lab.record(&format!("{capture} -- ./wrappers {arguments}"));
+            // The mark of an inferred stack takes a wait out of these.
+            let own = lab.json("longest --no-estimate --min 39ms --focus ^(usual|rare)$ -n 1000");
+            let of = |caller| {
+                own.as_array()
+                    .unwrap()
+                    .iter()
+                    .filter(|it| it["stack"].to_string().contains(caller))
+                    .count()
+            };
+            let usual_long = run.truth("long_usual_waits") as usize;
+            assert!(of("usual") <= usual_long && of("rare") <= 10, "{capture}, {shape}: {own:#}");
+            if capture == CAPTURES[0] {
+                lab.assert_time(
+                    lab.folded("--no-estimate").time("main;rare"),
+                    run.truth("rare"),
+                    3.0,
+                );
+            }
         }
     }
 }

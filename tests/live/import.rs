@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 
-use offtrace_tests::{Lab, MS, Run, assert_parts_add_up, binary, live_lab, number, row, rows};
+use offtrace_tests::{
+    Lab, MS, Run, assert_parts_add_up, binary, live_lab, number, row, rows, shared_lab, wire,
+};
 
-/// Runs perf where tracefs is mounted for it alone, and its cache is the lab's.
+/// Runs perf where tracefs is mounted for it alone, and its cache is the lab's. That is a mount of its
+/// own, so that perf copies into it: a hard link would mark libc as changed for every other test.
 fn perf(lab: &Lab, namespaces: &str, line: &str) -> Run {
-    let script =
-        format!("mount -t tracefs none /sys/kernel/tracing; export HOME=$PWD; perf {line}");
+    let cache = "mkdir -p .debug; mount --bind .debug .debug; export HOME=$PWD";
+    let script = format!("mount -t tracefs none /sys/kernel/tracing; {cache}; perf {line}");
     lab.run(&format!("unshare --mount {namespaces} bash -o pipefail -c '{script}'")).ok()
 }
 
@@ -35,7 +38,7 @@ fn off_cpu_by_perf_script(lab: &Lab) -> HashMap<u64, u64> {
 
 #[test]
 fn every_kind_of_recording_agrees_with_perf_script() {
-    let lab = live_lab!("perf");
+    let lab = shared_lab!("perf");
     lab.compile_as("phases", "phases", "-fno-omit-frame-pointer");
     let events = "record -q -e sched:sched_switch --switch-events";
     for (namespaces, options, frames) in [
@@ -104,7 +107,7 @@ fn cpu_wide_samples_alone_are_enough_even_in_a_pid_namespace() {
 
 #[test]
 fn it_needs_no_privilege_and_takes_no_name_from_a_rebuilt_binary() {
-    let lab = live_lab!("perf");
+    let lab = shared_lab!("perf");
     lab.compile_as("nap", "app", "-g -DNAP=recorded_build");
     perf(
         &lab,
@@ -123,7 +126,7 @@ fn it_needs_no_privilege_and_takes_no_name_from_a_rebuilt_binary() {
 
 #[test]
 fn a_recording_without_scheduler_data_is_refused_with_a_line_that_works() {
-    let lab = live_lab!("perf");
+    let lab = shared_lab!("perf");
     for (options, phrase) in [
         ("-e cpu-clock", "no scheduler data"),
         ("-e sched:sched_switch", "not when they got one again"),
@@ -160,9 +163,9 @@ fn public_recordings_import() {
     assert_eq!((number(&info, "switches"), &info["arch"]), (95, &"aarch64".into()));
     assert_eq!(number(&info, "sampled_switches"), 95);
     let waits = lab.json("longest -n 0");
-    assert!(
-        rows(&waits, "stack", vec!["[no stack]"]).iter().all(|wait| wait["cut_at_start"] == true)
-    );
+    let (all, bare) = (waits.as_array().unwrap(), rows(&waits, "stack", vec!["[no stack]"]));
+    assert!(all.len() >= 95 + bare.len(), "{} waits, {} without a stack", all.len(), bare.len());
+    assert!(bare.iter().all(|wait| wait["cut_at_start"] == true));
 
     // Its authors' decoding has a line for each sample. Tid 0 is a task outside the namespace.
     import("linuxtracepoints").ok();
@@ -184,7 +187,7 @@ fn public_recordings_import() {
 
 #[test]
 fn a_thread_that_perf_did_not_follow_is_left_out() {
-    let lab = live_lab!("perf");
+    let lab = shared_lab!("perf");
     lab.compile("brief");
     perf(
         &lab,
@@ -234,7 +237,7 @@ fn what_perf_did_not_record_is_unknown_and_no_wait() {
 
 #[test]
 fn the_kernel_is_known_by_the_build_id_in_its_mapping() {
-    let lab = live_lab!("perf");
+    let lab = shared_lab!("perf");
     let record = "record -q --buildid-mmap -g -e sched:sched_switch --switch-events -o perf.data";
     perf(
         &lab,
@@ -247,7 +250,7 @@ fn the_kernel_is_known_by_the_build_id_in_its_mapping() {
 
 #[test]
 fn a_setuid_program_is_followed_on_whole_cpus_and_otherwise_reported() {
-    let lab = live_lab!("perf");
+    let lab = shared_lab!("perf");
     lab.compile_as("nap", "privileged", "-DMILLIS=50");
     lab.shell("chmod 755 .; chmod 4755 privileged").ok();
     let import = |scope| {
@@ -329,13 +332,54 @@ fn samples_without_a_payload_or_switch_records_are_refused_for_that() {
 
 #[test]
 fn a_forked_child_has_the_jit_names_that_nobody_replaced() {
-    let lab = live_lab!("perf");
+    let lab = shared_lab!("perf");
     lab.compile("prefork");
     let record = "record -q -e sched:sched_switch --switch-events --call-graph dwarf -o perf.data";
-    // The maps go away with this /tmp.
-    let own_tmp = "sh -c 'mount -t tmpfs none /tmp; \"$@\" && record --import perf.data' sh";
+    // The maps go away with this /tmp. It would hide a recorder that was built under the real one.
+    std::fs::copy(binary("record"), lab.path("record")).unwrap();
+    let own_tmp = "sh -c 'mount -t tmpfs none /tmp; \"$@\" && ./record --import perf.data' sh";
     perf(&lab, own_tmp, &format!("{record} -- ./prefork"));
     let folded = lab.folded("");
     assert!(folded.time("main;handler;in_grandchild") >= 20 * MS, "{folded:#?}");
     assert_eq!(folded.time("of the parent;in_child") + folded.time("of the child;in_child"), 0);
+}
+
+#[test]
+fn either_tracepoint_of_wake_ups_tells_when_a_thread_became_runnable() {
+    let lab = live_lab!("perf");
+    lab.compile("queuer");
+    for wakeups in ["wakeup", "waking", "wakeup,sched:sched_waking"] {
+        let events = format!("-e sched:sched_switch,sched:sched_{wakeups} --switch-events");
+        let run = perf(&lab, "", &format!("record -q -N {events} -o perf.data -- ./queuer"));
+        lab.record("--import perf.data");
+        let runnable = number(row(&lab.json("threads"), "comm", "woken"), "runnable_ns");
+        assert!(run.truth("queued") >= 100 * MS);
+        lab.assert_time(runnable, run.truth("queued"), 10.0);
+    }
+}
+
+#[test]
+fn a_stack_leads_through_more_injected_functions_than_there_are_descriptors() {
+    let lab = shared_lab!("perf");
+    lab.compile_as("jitdump", "jitdump", "-fno-omit-frame-pointer");
+    let events = "-k mono -e sched:sched_switch --switch-events --call-graph dwarf";
+    let inject = "perf inject --jit -i plain.data -o perf.data";
+    perf(&lab, "", &format!("record -q {events} -o plain.data -- ./jitdump && {inject}"));
+    lab.shell("ulimit -n 50; HOME=$PWD record --import perf.data").ok();
+    let compiled = (0..100).map(|number| format!("compiled_{number:06}"));
+    let stack = ["jitdump", "main"].map(String::from).into_iter().chain(compiled);
+    assert_eq!(lab.folded("").heaviest("nap")[..102], Vec::from_iter(stack));
+}
+
+#[test]
+fn an_import_masks_the_command_that_perf_ran() {
+    let lab = shared_lab!("perf");
+    lab.write("nap.sh", "sleep 0.01");
+    let events = "-e sched:sched_switch --switch-events";
+    perf(&lab, "", &format!("record -q -N {events} -o perf.data -- sh nap.sh hunter2"));
+    for (option, is_stored) in [("", false), ("--cmdline", true)] {
+        lab.record(&format!("{option} --import perf.data"));
+        assert_eq!(wire::contains(&lab.read("offcpu.trace"), b"hunter2"), is_stored);
+        assert!(lab.json("info")["target"].as_str().unwrap().contains("-- sh nap.sh "));
+    }
 }

@@ -1,6 +1,6 @@
 //! Frames of real runtimes get their names.
 
-use offtrace_tests::{Folded, Lab, MS, live_lab, wire};
+use offtrace_tests::{Folded, Lab, MS, shared_lab, wire};
 
 use crate::OWN_TMP;
 
@@ -22,7 +22,7 @@ fn assert_named(lab: &Lab, parts: &[&str]) {
 
 #[test]
 fn a_reused_address_has_the_name_of_its_time_in_the_targets_own_namespaces() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     lab.compile("jit");
     lab.record(&format!("-- unshare --pid --fork {OWN_TMP} ./jit"));
     let folded = lab.folded("");
@@ -35,7 +35,7 @@ fn a_reused_address_has_the_name_of_its_time_in_the_targets_own_namespaces() {
 
 #[test]
 fn a_map_that_is_a_trap_or_a_leftover_is_not_read() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     lab.compile("jit");
     lab.write("private", "70000000 40 private content\n");
     for trap in [
@@ -54,17 +54,17 @@ fn a_map_that_is_a_trap_or_a_leftover_is_not_read() {
 
 #[test]
 fn node() {
-    let lab = live_lab!("node");
+    let lab = shared_lab!("node");
     lab.take("workloads/orders.js");
     lab.record(&format!("--jit -- {OWN_TMP} node orders.js"));
     assert_named(&lab, &["node::Start", "placeOrder", "waitForStock", "Wait"]);
     lab.record("-- node orders.js");
-    lab.analyze("folded --min 15ms --max 40ms").ok().says("--perf-basic-prof");
+    assert_named(&lab, &["node::Start", "placeOrder", "waitForStock", "Wait"]);
 }
 
 #[test]
 fn python() {
-    let lab = live_lab!("python3.12");
+    let lab = shared_lab!("python3.12");
     lab.take("workloads/orders.py");
     lab.record(&format!("--jit -- {OWN_TMP} python3.12 orders.py"));
     assert_named(
@@ -77,17 +77,25 @@ fn python() {
 
 #[test]
 fn dotnet_launched_and_running() {
-    let lab = live_lab!("dotnet");
+    let lab = shared_lab!("dotnet");
     lab.take("workloads/orders.cs");
     lab.take("workloads/build-dotnet");
-    lab.run("bash build-dotnet").ok();
-    let frames =
-        ["coreclr_execute_assembly", "Orders::Main", "Orders::PlaceOrder", "Orders::WaitForStock"];
+    lab.run("bash build-dotnet orders").ok();
+    let frames = [
+        "coreclr_execute_assembly",
+        "Orders.Main",
+        "Orders.PlaceOrder",
+        "Orders.WaitForStock",
+        "System.Threading.Thread.Sleep",
+    ];
     lab.record(&format!("--jit -- {OWN_TMP} dotnet orders.dll"));
     assert_named(&lab, &frames);
 
     for option in ["--jit", ""] {
-        let mut target = lab.start(&format!("{OWN_TMP} dotnet orders.dll wait"));
+        let mut target = lab.start(&format!(
+            "{OWN_TMP} env TMPDIR={} dotnet orders.dll wait",
+            lab.path("").display()
+        ));
         std::fs::remove_file(lab.path("offcpu.trace")).unwrap();
         let recorder =
             lab.start_recording(&format!("record {option} -p {}", target.ready()), "offcpu.trace");
@@ -102,7 +110,7 @@ fn dotnet_launched_and_running() {
 
 #[test]
 fn jvm() {
-    let lab = live_lab!("jcmd");
+    let lab = shared_lab!("jcmd");
     lab.take("workloads/Orders.java");
     lab.run("javac Orders.java").ok();
     let mut target = lab.start(&format!("{OWN_TMP} java -XX:+PreserveFramePointer -Xcomp -XX:TieredStopAtLevel=1 -XX:-Inline Orders wait"));
@@ -120,7 +128,7 @@ fn jvm() {
 
 #[test]
 fn a_forked_child_has_the_names_that_its_parent_had_at_the_fork() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     lab.compile("prefork");
     let callers = |function: &str| {
         let folded = lab.folded("");

@@ -94,6 +94,38 @@ fn the_flight_recorder_writes_the_last_stretch_on_request_and_at_the_end() {
 }
 
 #[test]
+fn keep_spares_a_saved_copy_and_a_folder_of_parts_reads_whole() {
+    let lab = live_lab!();
+    let rotate = "-o parts/t --rotate 100ms --keep 2 -- sleep 0.35";
+    lab.run("mkdir parts").ok();
+    lab.record(rotate);
+    lab.analyze("export --to parquet parts -o tables/ --strict").ok();
+    lab.shell("cp $(ls parts/t.0* | head -1) parts/t.000001; cp parts/t.000001 parts/t.20261230")
+        .ok();
+    lab.record(rotate);
+    let files = lab.shell("ls parts").stdout;
+    assert_eq!(files.lines().count(), 4, "{files}");
+    assert!(files.starts_with("t.000001\nt.0000") && files.ends_with("t.20261230\n"), "{files}");
+}
+
+#[test]
+fn a_flight_that_outgrows_its_memory_says_so_when_recorded_and_when_read() {
+    let lab = live_lab!();
+    lab.compile("pingpong");
+    let small = "--flight-recorder 20s --flight-memory 256K";
+    lab.record(&format!("{small} -- ./pingpong -n 100000")).says("of the 20.0s asked for");
+    let held = offtrace_format::Nanos(number(&lab.json("info"), "duration_ns"));
+    lab.analyze("threads").ok().says(&format!("holds only {held} of the 20.0s"));
+
+    // Neither a young recording is short, nor one that has forgotten only what it should.
+    for options in [small, "--flight-recorder 100ms"] {
+        let recorded = lab.record(&format!("{options} -- sleep 0.4"));
+        let said = recorded.stderr + &lab.analyze("threads").ok().stderr;
+        assert!(!said.contains("asked for"), "{said}");
+    }
+}
+
+#[test]
 fn requests_that_keep_coming_do_not_put_a_dump_off() {
     let lab = live_lab!();
     let mut recorder =

@@ -1,51 +1,47 @@
 //! Records real workloads on this kernel, and holds the analysis to what they measured themselves.
+//! This is the slow tier, which only `cargo test --workspace --test live` runs.
 #![cfg(target_os = "linux")]
 
-/// Makes a test for each capture of a function that takes the option for it.
-macro_rules! for_each_capture {
-    ($test:ident) => {
-        mod $test {
-            #[test]
-            fn ebpf() {
-                super::$test(crate::CAPTURES[0]);
-            }
+#[macro_use(for_each_capture)]
+extern crate offtrace_tests;
 
-            #[test]
-            fn perf() {
-                super::$test(crate::CAPTURES[1]);
-            }
-        }
-    };
-}
-
-mod accounting;
 mod captures;
 mod causes;
-mod command_line;
+mod databases;
 mod evidence;
 mod faults;
 mod findings;
+mod hangs;
 mod high_rates;
 mod import;
 mod jit;
+mod kubernetes;
+mod labels;
 mod long_runs;
+mod lookalikes;
 mod manual;
+mod network;
 mod paths;
 mod peers;
+mod pods;
 mod predictions;
-mod privilege;
 mod probes;
 mod reasons;
+mod requests;
 mod running;
 mod runtimes;
+mod scripts;
+mod socket_calls;
 mod spans;
-mod stacks;
+mod steps;
+mod storage;
 mod symbols;
 mod targets;
+mod tasks;
 mod triggers;
 mod unwinding;
 
-const CAPTURES: [&str; 2] = ["--capture ebpf", "--capture perf"];
+use offtrace_tests::{CAPTURES, ONLY_PERFMON};
+
 /// With a /tmp of its own, so that no map is left behind.
 const OWN_TMP: &str = "unshare --mount sh -c 'mount -t tmpfs none /tmp; exec \"$@\"' sh";
-const ONLY_PERFMON: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps +perfmon --ambient-caps +perfmon";

@@ -1,6 +1,6 @@
 //! The manual's commands, run as they are written.
 
-use offtrace_tests::{Lab, live_lab, manual};
+use offtrace_tests::{Lab, live_lab, manual, shared_lab};
 
 /// Runs the commands of a page, for a program that is started with `line`, and returns what they print.
 fn follow(lab: &Lab, page: &str, line: &str) -> String {
@@ -9,7 +9,7 @@ fn follow(lab: &Lab, page: &str, line: &str) -> String {
     std::thread::sleep(std::time::Duration::from_millis(300));
     // This is root already, and need not wait as long as a reader would.
     let script =
-        manual::commands(page).join("\n").replace("sudo ", "").replace("1234", &pid.to_string());
+        manual::blocks(page, "", "sh")[0].replace("sudo ", "").replace("1234", &pid.to_string());
     let run = lab.shell(&format!("exec 2>&1; {}", script.replace("-d 10s", "-d 1s")));
     assert_eq!(run.code, Some(0), "{page}:\n{}", run.stdout);
     run.prose()
@@ -22,7 +22,7 @@ fn assert_says(output: &str, phrases: &[&str]) {
 
 #[test]
 fn the_page_on_hangs_finds_a_deadlock() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     lab.compile("stalls");
     let output =
         follow(&lab, "docs/it-hangs.md", "bash -c 'exec ./stalls 0 deadlock < <(echo; exec cat)'");
@@ -87,13 +87,16 @@ fn the_page_on_regressions_finds_the_slower_call() {
         .exits(4)
         .says("spans of worker-*");
     lab.analyze("diff runs/new runs/old --metric mean --focus query_backend --fail-above 10%").ok();
-    lab.analyze("diff runs/old runs/old --metric mean --fail-above 0").ok();
+    lab.analyze("diff runs/old runs/old --fail-above 0").ok();
+    lab.analyze("diff before.trace runs/old --fail-above 50%").ok();
+    lab.run("record -o runs/old/4.trace -- sh -c 'old/benchmark; exit 7'");
+    lab.analyze("diff runs/new runs/old --fail-above 20%").exits(5).says("exited with status 7");
 }
 
 /// Those of the other pages need a reader's own programs and files, so only their usage is checked.
 #[test]
 fn no_page_has_a_command_of_wrong_usage() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     let pages = lab
         .shell(&format!("cd {}; ls README.md docs/*.md", offtrace_tests::repository().display()));
     let lines = pages.ok().stdout.lines().flat_map(manual::commands).collect::<Vec<_>>();

@@ -143,3 +143,21 @@ fn nginx_leads_to_its_slow_upstream() {
     let found = &findings(&lab)[0];
     assert!(found["text"].as_str().unwrap().contains(&name), "{found:#}");
 }
+
+#[test]
+fn a_step_that_a_parallel_build_waits_for_is_a_finding_unless_it_is_short() {
+    let lab = live_lab!("make", "/usr/bin/python3");
+    lab.write(
+        "spin.py",
+        "import sys, time\nwhile time.process_time() < float(sys.argv[1]): pass\n",
+    );
+    lab.shell("ln -s /usr/bin/python3 generate && ln -s /usr/bin/python3 compile").ok();
+    lab.write("Makefile", "all: a b c d\na b c d: header\n\t./compile spin.py 0.1\nheader:\n\t./generate spin.py $(STEP)\n");
+    for (seconds, is_found) in [("1.2", true), ("0.05", false)] {
+        lab.record(&format!("-- make -j2 STEP={seconds}"));
+        let summary = lab.json("summary");
+        let found = offtrace_tests::rows(&summary["findings"], "kind", "serial-step");
+        assert_eq!(found.len(), usize::from(is_found), "{summary}");
+        assert!(found.iter().all(|finding| finding["cause"]["comm"] == "generate"), "{summary}");
+    }
+}

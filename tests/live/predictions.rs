@@ -1,36 +1,69 @@
 //! `what-if`, held against really removing the wait.
 
 use offtrace_tests::{Lab, assert_near, live_lab, number, row};
-
-/// A noisy moment can spoil either run, so a pair gets so many tries.
-const TRIES: usize = 3;
+use serde_json::Value;
 
 /// `record` makes the trace, and `measure` gives the true time without the wait.
 #[track_caller]
-fn assert_predicted(
-    lab: &Lab,
-    options: &str,
-    record: &str,
-    measure: impl Fn() -> u64,
-) -> serde_json::Value {
-    let mut pairs = Vec::new();
-    for _ in 0..TRIES {
-        lab.record(record);
-        let (found, truth) = (lab.json(&format!("what-if {options}")), measure());
-        let [observed, predicted] = ["observed_ns", "predicted_ns"].map(|key| number(&found, key));
-        println!(
-            "{record}, {options}: observed {observed}, predicted {predicted}, measured {truth}, at best {}",
-            found["at_best_ns"]
-        );
-        if predicted.abs_diff(truth) <= truth / 10 {
-            let unchanged =
-                lab.json(&format!("what-if {} --by 0", options.replace(" --by 50%", "")));
-            assert_near(number(&unchanged, "predicted_ns"), observed, 0.1);
-            return found;
+fn assert_predicted(lab: &Lab, options: &str, record: &str, measure: impl Fn() -> u64) -> Value {
+    lab.record(record);
+    let (found, truth) = (lab.json(&format!("what-if {options}")), measure());
+    println!("{record}, {options}: measured {truth}, found {}", figures(&found));
+    lab.assert_time(number(&found, "predicted_ns"), truth, 10.0);
+    let unchanged = lab.json(&format!("what-if {} --by 0", options.replace(" --by 50%", "")));
+    assert_near(number(&unchanged, "predicted_ns"), number(&found, "observed_ns"), 0.1);
+    found
+}
+
+fn figures(found: &Value) -> String {
+    let keys = ["observed_ns", "predicted_ns", "at_best_ns", "at_worst_ns", "doubts"];
+    keys.map(|key| format!("{key} {}", found[key])).join(", ")
+}
+
+/// The trace of each shape hides what decides its time without `fetch`. That is the doubt.
+fn assert_range_holds_the_truth(doubt: &str, shapes: &[&str]) {
+    let lab = live_lab!();
+    lab.compile("shapes");
+    for shape in shapes {
+        lab.record(&format!("-- ./shapes {shape}"));
+        let run = lab.analyze("what-if --remove fetch");
+        if doubt == "pacing" && run.code != Some(0) {
+            run.refuses(1, "a timer");
+            continue;
         }
-        pairs.push((predicted, truth));
+        let said = run.ok().prose();
+        assert!(said.contains("would take between"), "{shape}: {said}");
+        let found = lab.json("what-if --remove fetch");
+        let truth = lab.run(&format!("./shapes {shape} fetch")).ok().truth("wall");
+        println!("{shape}: measured {truth}, found {}", figures(&found));
+        let nearest = truth.clamp(number(&found, "at_best_ns"), number(&found, "at_worst_ns"));
+        lab.assert_time(nearest, truth, 10.0);
+        // The range is no wider than the doubt makes it.
+        lab.assert_time(number(row(&found["doubts"], "kind", doubt), "time_ns"), truth, 20.0);
     }
-    panic!("{record}, {options}: predicted and measured {pairs:?}");
+}
+
+#[test]
+fn a_lock_that_nobody_waited_for_widens_the_range() {
+    assert_range_holds_the_truth("unseen-lock", &["free-lock", "two-places", "connections"]);
+}
+
+#[test]
+fn jobs_that_another_worker_could_take_widen_the_range() {
+    assert_range_holds_the_truth("shared-jobs", &["jobs", "pool", "slots"]);
+}
+
+#[test]
+fn periods_and_deadlines_widen_the_range_or_are_refused() {
+    assert_range_holds_the_truth(
+        "pacing",
+        &["periods", "coarse-periods", "one-period", "deadline"],
+    );
+}
+
+#[test]
+fn a_loop_that_polls_a_flag_widens_the_range() {
+    assert_range_holds_the_truth("polling", &["poll"]);
 }
 
 fn predict_shapes(capture: &str, cases: &[(&str, &str, &str)]) {
@@ -100,12 +133,8 @@ fn a_build_gains_until_another_chain_is_longest() {
 fn a_schedule_leaves_nothing_to_predict() {
     let lab = live_lab!();
     lab.compile("shapes");
-    let is_refused = |_| {
-        lab.record("-- ./shapes schedule");
-        let run = lab.analyze("what-if --remove fetch");
-        run.code == Some(1) && run.stderr.contains("a timer")
-    };
-    assert!((0..TRIES).any(is_refused));
+    lab.record("-- ./shapes schedule");
+    lab.analyze("what-if --remove fetch").refuses(1, "a timer");
     let found = lab.json("what-if --remove fetch --spans --reason-rule idle=wait_for_deadline");
     assert!(number(&found, "predicted_ns") < number(&found, "observed_ns") / 4, "{found:#}");
 }

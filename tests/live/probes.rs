@@ -1,10 +1,13 @@
 //! `--span`: the marks of probes, against what the workloads count themselves.
 
+mod files;
+mod functions;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 
 use offtrace_format::{Event, EventKind, Item, Reader};
-use offtrace_tests::{Lab, live_lab};
+use offtrace_tests::{Lab, live_lab, shared_lab};
 
 use crate::targets::Cgroup;
 
@@ -96,7 +99,7 @@ fn a_running_server_is_marked_and_a_bystander_is_not(capture: &str) {
 
 #[test]
 fn a_killed_recorder_leaves_no_breakpoint_and_no_semaphore_behind() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     lab.compile("marked");
     let mut server = lab.start("./marked 1 0 on-input");
     let pid = server.ready();
@@ -155,29 +158,29 @@ fn marks_that_are_dropped_are_counted_and_their_gap_is_covered() {
 }
 
 #[test]
-fn exceptions_pass_a_probed_function_or_the_probe_is_refused() {
-    let lab = live_lab!();
+fn exceptions_pass_a_probed_function_and_its_tail_call() {
+    let lab = shared_lab!();
     lab.take("workloads/throws.cpp");
     lab.run("c++ -O2 -o throws throws.cpp").ok();
-    let run = lab.record("--span call=shop::handle,shop::handle%return -- ./throws");
-    assert_eq!(run.truth("thrown"), 5);
-    assert_eq!(marks(&events(&lab, "offcpu.trace"), 0), ["()(".repeat(5)]);
-    lab.run("record --span call=shop::forward,shop::forward%return -- ./throws")
-        .refuses(125, "crashes exceptions");
+    for function in ["shop::handle", "shop::forward"] {
+        let run = lab.record(&format!("--span call={function},{function}%return -- ./throws"));
+        assert_eq!(run.truth("thrown"), 10);
+        assert_eq!(marks(&events(&lab, "offcpu.trace"), 0), ["()(".repeat(5)], "{function}");
+    }
 }
 
 #[test]
-fn a_return_probe_in_go_is_refused() {
-    let lab = live_lab!("go");
+fn the_return_of_a_go_function_is_refused() {
+    let lab = shared_lab!("go");
     lab.take("workloads/inlined.go");
     lab.run("go build -ldflags=-s -o program inlined.go").ok();
     lab.run("record --span all=main.main,main.main%return -- ./program")
-        .refuses(125, "Go moves its stacks");
+        .refuses(125, "a goroutine can return on another thread");
 }
 
 #[test]
 fn a_probe_that_is_missing_or_harmful_is_refused_before_the_command_runs() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     lab.compile("marked");
     for (span, phrase) in [
         ("a=hadle,handle", "near it: handle"),

@@ -1,6 +1,6 @@
 //! Running time and counters.
 
-use offtrace_tests::{MS, assert_near, live_lab, number, row, sum};
+use offtrace_tests::{CAPTURES, MS, assert_near, assert_parts_add_up, live_lab, number, row, sum};
 
 #[test]
 fn cpu_samples_split_running_time_as_the_workload_does() {
@@ -38,6 +38,53 @@ fn cpu_samples_split_running_time_as_the_workload_does() {
         })
     };
     assert!(has_box("heavy_work", true) && has_box("do_nanosleep", false));
+}
+
+#[test]
+fn running_code_is_sampled_by_default_with_the_frames_of_its_runtime() {
+    let lab = live_lab!("pythons");
+    lab.take("workloads/compute.py");
+    lab.take("workloads/Compute.java");
+    lab.run("javac Compute.java").ok();
+    let programs = [
+        ("python3.12 compute.py", "", ["price_orders", "render_page"]),
+        ("java Compute", "Compute.", ["priceOrders", "renderPage"]),
+        ("java21 -Xint Compute", "Compute.", ["priceOrders", "renderPage"]),
+    ];
+    for ((program, class, callers), capture) in
+        programs.into_iter().zip(CAPTURES.into_iter().cycle())
+    {
+        let run = lab.record(&format!("{capture} -- {program}"));
+        let on_cpu = lab.folded("--weight on-cpu");
+        // There are about 75 samples of the first, and 25 of the second.
+        for (caller, percent) in callers.into_iter().zip([20.0, 35.0]) {
+            lab.assert_time(on_cpu.time(&format!("{class}{caller}")), run.truth(caller), percent);
+        }
+    }
+}
+
+#[test]
+fn samples_can_be_turned_off_and_leave_the_waits_as_they_are() {
+    let lab = live_lab!();
+    lab.compile("worker");
+    let [sampled, unsampled] = ["", "--on-cpu=0"].map(|option| {
+        lab.record(&format!("{option} -- ./worker"));
+        assert!(
+            lab.folded("")
+                .through("heavy_work")
+                .all(|(frames, _)| frames.last().unwrap() != "heavy_work")
+        );
+        assert_parts_add_up(&lab.json("threads"));
+        lab.json("info")
+    });
+    assert!(
+        number(&sampled, "cpu_samples") >= 10 && sampled["cpu_samples_missing"].is_null(),
+        "{sampled}"
+    );
+    assert!(
+        unsampled["cpu_samples"] == 0 && unsampled["cpu_samples_missing"].is_string(),
+        "{unsampled}"
+    );
 }
 
 #[test]

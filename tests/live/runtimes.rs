@@ -1,14 +1,14 @@
 //! Python's and Java's frames are read from a running process, and are the runtime's own.
 
-use offtrace_tests::{Lab, MS, Run, live_lab, number, row, wire};
+use offtrace_tests::{Lab, MS, Run, live_lab, number, row, shared_lab, wire};
 
 use crate::findings::findings;
 use crate::{CAPTURES, OWN_TMP};
 
 /// Debian's is stripped.
-const PYTHONS: [&str; 6] =
+pub const PYTHONS: [&str; 6] =
     ["python3.9", "python3.10", "/usr/bin/python3", "python3.12", "python3.13", "python3.14"];
-const JAVAS: [&str; 2] = ["java", "java21"];
+const JAVAS: [&str; 3] = ["java", "java21", "java25"];
 
 /// Attaches to a workload once it is ready, and lets it go on.
 fn attach(lab: &Lab, capture: &str, command: &str, before: impl FnOnce(u32)) -> Run {
@@ -33,7 +33,9 @@ fn python_frames_are_those_of_its_own_tracebacks() {
     lab.take("workloads/frames.py");
     for (python, capture) in PYTHONS.into_iter().zip(CAPTURES.into_iter().cycle()) {
         let run = attach(&lab, capture, &format!("{python} frames.py"), drop);
-        for line in String::from_utf8(lab.read("truth")).unwrap().lines() {
+        let truths = String::from_utf8(lab.read("truth")).unwrap();
+        assert!(truths.lines().count() >= 2, "{python}: {truths}");
+        for line in truths.lines() {
             let (thread, truth) = line.split_once(';').unwrap();
             let stack = stack_of(&lab, thread, "--lines");
             // A traceback has no class names.
@@ -82,8 +84,36 @@ fn python_in_a_container_has_its_frames_and_a_cycle_of_them_is_truncated() {
 }
 
 #[test]
+fn python_keeps_its_frames_in_a_subinterpreter_beside_a_jvm_and_without_the_gil() {
+    let lab = shared_lab!("pythons", "jcmd");
+    let nap = "import time\ndef nap():\n  time.sleep(0.3)\n";
+    let inner = format!(
+        "import _interpreters as all\ndef host():\n  all.run_string(all.create(), {nap:?} + 'nap()')\nhost()"
+    );
+    let jvm = format!(
+        "{nap}from ctypes import *\nimport sys\nversion, out = (c_int * 6)(0x10008), (c_void_p * 2)()\n\
+        CDLL(sys.argv[1]).JNI_CreateJavaVM(out, byref(out, 8), version)\nnap()"
+    );
+    let second = format!("{nap}import threading\nthreading.Thread(target=nap).start()");
+    let library = lab
+        .shell("realpath $(dirname $(realpath $(command -v java)))/../lib/server/libjvm.so")
+        .ok()
+        .stdout;
+    for (python, script, frame) in [
+        ("python3.13", inner, "nap (<"),
+        ("python3.12", jvm, "nap (job.py:3)"),
+        ("python3.14t", second, "nap (job.py:3)"),
+    ] {
+        lab.write("job.py", script);
+        lab.record(&format!("-- {OWN_TMP} {python} job.py {}", library.trim()));
+        let stacks = lab.analyze("folded --lines --reason sleep --min 290ms").ok().stdout;
+        assert!(stacks.contains(frame), "{python}: {stacks}");
+    }
+}
+
+#[test]
 fn a_python_of_an_unknown_version_has_native_frames_and_a_warning() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     lab.write(
         "python.c",
         "#include <unistd.h>\n\
@@ -119,7 +149,7 @@ fn java_frames_are_those_of_jstack_and_only_a_collection_is_gc() {
     let lab = live_lab!("jcmd", "java21");
     lab.take("workloads/Frames.java");
     lab.run("javac Frames.java").ok();
-    for (java, capture) in JAVAS.into_iter().zip(CAPTURES) {
+    for (java, capture) in JAVAS.into_iter().zip(CAPTURES.into_iter().cycle()) {
         let mut dump = String::new();
         let command = format!("{OWN_TMP} {java} -Xbatch -XX:+UseG1GC Frames");
         let run = attach(&lab, capture, &command, |pid| {
@@ -149,5 +179,23 @@ fn java_frames_are_those_of_jstack_and_only_a_collection_is_gc() {
         attach(&lab, capture, &format!("{command} dump"), drop);
         assert!(lab.folded("--comm bystander").time("SafepointSynchronize::block") > 0);
         assert_eq!(lab.folded("--comm bystander").time("[gc pause]"), 0);
+    }
+}
+
+#[test]
+fn a_java_method_does_not_get_the_name_of_an_unloaded_one_at_its_address() {
+    let lab = shared_lab!("jcmd", "java21");
+    lab.take("workloads/Tenants.java");
+    lab.run("javac Tenants.java").ok();
+    for java in JAVAS {
+        lab.record(&format!("-- {java} -XX:-UsePerfData -XX:+UseSerialGC Tenants"));
+        let folded = lab.folded("--no-estimate --weight count --min 79ms --focus JVM_Sleep");
+        let waits = |number| -> u64 {
+            folded.through(&format!("Tenant{number}.call")).map(|(_, count)| count).sum()
+        };
+        let waits = Vec::from_iter((10..30).map(waits));
+        // A recorder that is short of CPU can come too late to read a wait.
+        assert!(waits.iter().all(|&count| count <= 1), "{java}: {waits:?}");
+        assert!(waits.iter().sum::<u64>() >= 15, "{java}: {waits:?}");
     }
 }

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use offtrace_format::{Frame, Item, Reader};
-use offtrace_tests::{Folded, Lab, Run, live_lab, row, wait_until};
+use offtrace_tests::{Folded, Lab, Run, row, shared_lab, wait_until};
 
 const INLINED: &str = "main;flush;write_page;wait_for_disk;usleep";
 
@@ -26,7 +26,7 @@ fn is_named(run: Run) -> bool {
 
 #[test]
 fn a_debug_file_is_found_wherever_it_may_lie() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     let id = record_stripped(&lab, "-no-pie");
     assert!(!is_named(lab.analyze("folded")));
     let modules = lab.json("info");
@@ -69,7 +69,7 @@ fn a_debug_file_is_found_wherever_it_may_lie() {
 
 #[test]
 fn split_compressed_and_shared_dwarf_all_work() {
-    let lab = live_lab!("dwz");
+    let lab = shared_lab!("dwz");
     for (flags, after) in [
         ("-gz", "true"),
         ("", "objcopy --compress-debug-sections=zstd debug/any-name"),
@@ -93,7 +93,7 @@ fn split_compressed_and_shared_dwarf_all_work() {
 
 #[test]
 fn the_recorder_takes_names_from_mini_debug_info_and_local_debug_files() {
-    let lab = live_lab!("xz");
+    let lab = shared_lab!("xz");
     for keep_names in [
         "objcopy -S --keep-symbol flush --keep-symbol main debug/any-name mini; xz mini; objcopy --add-section .gnu_debugdata=mini.xz stripped app",
         "cp debug/any-name app.debug; objcopy --add-gnu-debuglink=app.debug stripped app",
@@ -125,7 +125,7 @@ fn call_sites(lab: &Lab, program: &str) -> Vec<u64> {
 
 #[test]
 fn names_and_lines_are_those_of_binutils_in_four_languages() {
-    let lab = live_lab!("go 1.25", "addr2line");
+    let lab = shared_lab!("go 1.25", "addr2line");
     for (source, build) in [
         ("inlined.c", "cc -O2 -g -o app inlined.c"),
         ("inlined.cpp", "c++ -O2 -g -o app inlined.cpp"),
@@ -169,7 +169,7 @@ fn names_and_lines_are_those_of_binutils_in_four_languages() {
 
 #[test]
 fn an_offset_is_where_the_call_returns_to() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     lab.compile_as("inlined", "app", "");
     lab.record("-- ./app");
     let listing = lab.run("objdump --disassemble=flush --prefix-addresses app").ok().stdout;
@@ -191,7 +191,7 @@ fn ask(lab: &Lab, url: &str, options: &str) -> Run {
 
 #[test]
 fn debuginfod_serves_the_debug_file_into_the_standard_cache() {
-    let lab = live_lab!("debuginfod", "ip");
+    let lab = shared_lab!("debuginfod", "ip");
     let id = record_stripped(&lab, "");
     // debuginfod listens on every address, so it gets a network that has only loopback.
     let server = lab.start(
@@ -219,7 +219,7 @@ fn debuginfod_serves_the_debug_file_into_the_standard_cache() {
 
 #[test]
 fn a_server_that_is_silent_or_wrong_costs_one_warning() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     record_stripped(&lab, "");
     lab.compile_as("inlined", "other", "-g -Dflush=other_build");
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -246,7 +246,7 @@ fn a_server_that_is_silent_or_wrong_costs_one_warning() {
 
 #[test]
 fn a_rebuild_that_replaces_the_debug_file_is_no_regression() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     for (trace, id) in [("before", "0x0101"), ("after", "0x0202")] {
         lab.compile_as("inlined", "app", &format!("-g -Wl,--build-id={id}"));
         lab.record(&format!("-o {trace} -- ./app"));
@@ -265,7 +265,7 @@ fn a_rebuild_that_replaces_the_debug_file_is_no_regression() {
 
 #[test]
 fn folded_functions_show_all_their_names_and_aliases_one() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     let flags = "-g -static -fuse-ld=gold -ffunction-sections -Wl,--icf=all";
     lab.compile_as("twins", "app", flags);
     let places = lab.shell("nm app | grep -E ' T (un)?lock$' | cut -d' ' -f1 | uniq").ok().stdout;
@@ -284,7 +284,7 @@ fn folded_functions_show_all_their_names_and_aliases_one() {
 
 #[test]
 fn a_debug_file_that_is_cut_short_gets_a_warning() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     let id = record_stripped(&lab, "");
     let by_id = format!("root/usr/lib/debug/.build-id/{}/{}.debug", &id[..2], &id[2..]);
     lab.compile_as("inlined", "other", "-g -Dflush=other_build");
@@ -306,7 +306,7 @@ fn a_debug_file_that_is_cut_short_gets_a_warning() {
 
 #[test]
 fn a_signature_policy_among_the_urls_is_no_server() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     record_stripped(&lab, "");
     // Without a network, a word that is taken for a host fails, and reaches nobody.
     let line = "unshare --net env 'DEBUGINFOD_URLS=ima:enforcing ima:ignore' DEBUGINFOD_CACHE_PATH=cache analyze folded";

@@ -103,6 +103,7 @@ fn each_planted_stall_gets_one_dump_that_names_it(capture: &str) {
     let (run, truth) = (recorder.finish().ok(), server.process.finish().ok());
     assert_eq!(dumps(&lab).len(), troubles.len(), "{}", run.stderr);
 
+    assert!(run.stderr.lines().count() >= troubles.len(), "{}", run.stderr);
     for (batch, (line, (trouble, function))) in run.stderr.lines().zip(troubles).enumerate() {
         let (file, tid) = (dump(batch + 1), tids[batch]);
         assert!(
@@ -286,6 +287,39 @@ fn cooldown_keep_and_max_size_hold_across_restarts() {
 }
 
 #[test]
+fn without_a_bound_the_dumps_take_half_of_the_free_space_and_spare_other_files() {
+    const DISK_KIB: u64 = 320;
+    const STALLS: usize = 16;
+    let lab = live_lab!();
+    let mut server = Server::start(&lab, &format!("30 {}", "lock ".repeat(STALLS)));
+    lab.record("-- true");
+    lab.write(
+        "scene",
+        format!(
+            "mkdir disk; mount -t tmpfs -o size={DISK_KIB}k none disk; cp offcpu.trace disk/t.000001
+            record --no-children -p {} --flight-recorder 400ms --trigger wait=20ms --cooldown 0 \
+                --trigger-focus lock_table -o disk/t -- sh -c 'echo ready 0; exec cat' 2>log
+            cmp offcpu.trace disk/t.000001; ls disk >files; echo used $(cat disk/t disk/t.0* | wc -c)",
+            server.pid
+        ),
+    );
+    let mut scene = lab.start("unshare --mount bash -e scene");
+    scene.ready();
+    let fired_count = || String::from_utf8(lab.read("log")).unwrap().matches("; wrote ").count();
+    for count in 1..=STALLS {
+        server.serve();
+        wait_until("the dump is written", || fired_count() >= count);
+    }
+    let used = scene.finish().ok().truth("used") - lab.read("offcpu.trace").len() as u64;
+    let files = String::from_utf8(lab.read("files")).unwrap();
+    assert!((DISK_KIB << 8..=DISK_KIB << 9).contains(&used), "{used} bytes in {files}");
+    assert!(
+        !files.contains("t.000002") && files.contains(&format!("t.{:06}", STALLS + 1)),
+        "{files}"
+    );
+}
+
+#[test]
 fn a_full_disk_costs_one_dump() {
     let lab = live_lab!();
     let mut server = Server::start(&lab, "250 lock lock");
@@ -306,11 +340,8 @@ fn a_full_disk_costs_one_dump() {
     );
     let mut scene = lab.start("unshare --mount bash scene");
     let tid = [(); 2].map(|()| (scene.ready(), server.serve()).1)[1];
-    let run = scene
-        .finish()
-        .says("has no dump")
-        .says("No space left")
-        .says("the last stretch is not written");
+    let run =
+        scene.finish().says("has no dump").says("No space left").says("final dump was not written");
     assert_eq!(run.truth("status"), 0);
     assert_eq!(String::from_utf8(lab.read("files")).unwrap().trim(), dump(1));
     assert_eq!(fired(&lab, &dump(1)).0, tid);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use offtrace_tests::{Lab, MS, live_lab, number, rows};
+use offtrace_tests::{Lab, MS, number, rows, shared_lab};
 
 use crate::CAPTURES;
 
@@ -16,7 +16,7 @@ fn stack_at_rest(lab: &Lab, command: &str) -> String {
 
 for_each_capture!(callers_beyond_a_hard_frame_are_found);
 fn callers_beyond_a_hard_frame_are_found(capture: &str) {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     lab.compile_as("hard_stacks", "hard", "-fno-stack-clash-protection -Wl,-z,now");
     let stack = |shape: &str| stack_at_rest(&lab, &format!("{capture} -- ./hard {shape}"));
     for shape in ["untouched", "large", "copied"] {
@@ -37,7 +37,7 @@ fn callers_beyond_a_hard_frame_are_found(capture: &str) {
 
 #[test]
 fn tables_are_found_in_debug_frame_and_without_section_headers() {
-    let lab = live_lab!();
+    let lab = shared_lab!();
     // Machine code does not tell the size of a frame that is probed in a loop, so it takes the table.
     let flags = "-g -fno-asynchronous-unwind-tables -fstack-clash-protection";
     lab.compile_as("hard_stacks", "hard", flags);
@@ -54,7 +54,7 @@ fn tables_are_found_in_debug_frame_and_without_section_headers() {
 
 #[test]
 fn go_callers_show_above_c_also_when_stripped() {
-    let lab = live_lab!("go");
+    let lab = shared_lab!("go");
     lab.take("workloads/through_c/main.go");
     for flags in ["", "-ldflags=-s -buildmode=pie"] {
         lab.run(&format!("env CC=gcc CGO_ENABLED=1 go build {flags} -o app main.go")).ok();
@@ -129,7 +129,7 @@ fn stacks_by_elfutils(lab: &Lab, pid: u32) -> BTreeMap<u64, Vec<String>> {
 /// Each stack is taken twice: sampled as its wait begins, and read from `/proc` while it lasts.
 #[test]
 fn stacks_agree_with_elfutils_and_the_source_in_every_build() {
-    let lab = live_lab!("eu-stack", "musl-gcc", "go");
+    let lab = shared_lab!("eu-stack", "musl-gcc", "go");
     for file in ["parked.c", "parked.rs", "parked/main.go"] {
         lab.take(&format!("workloads/{file}"));
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use offtrace_analyze::{By, Diff, Error, Export, Format, Query, View, Weight};
+use offtrace_analyze::{By, Diff, Error, Export, Format, Moment, Query, Stacks, View, Weight};
 use offtrace_format::{Nanos, State, Tid};
 use offtrace_tests::synthetic::{simulate, to_segments};
 use offtrace_tests::{Folded, Lab, number, rows, sum};
@@ -32,8 +32,10 @@ fn random_query(lab: &Lab, random: &mut Rng) -> (Query, Vec<String>) {
             .choice(["wait_1", "caller_[02]", "[no stack]", "[run queue]", "[estimated]"])
             .unwrap();
         match random.u8(..11) {
-            0 => filter.from = Some(Nanos(random.u64(..400_000_000))),
-            1 | 2 => filter.until = Some(Nanos(random.u64(400_000_001..900_000_000))),
+            0 => filter.from = Some(Moment::SinceStart(Nanos(random.u64(..400_000_000)))),
+            1 | 2 => {
+                filter.until = Some(Moment::SinceStart(Nanos(random.u64(400_000_001..900_000_000))))
+            }
             3 => filter.min = Some(Nanos(random.u64(..5_000_000))),
             4 => filter.max = Some(Nanos(random.u64(5_000_000..20_000_000))),
             5 => filter.tids = vec![Tid(random.u32(10..13)), Tid(random.u32(13..16))],
@@ -65,8 +67,9 @@ fn all(table: &Value) -> impl Iterator<Item = &Value> {
 
 /// Returns the time that has estimated stacks.
 fn assert_agreement(lab: &Lab, query: &Query, last_names: &[String]) -> u64 {
-    let top = |by, weight| json(query, View::top(by, weight, usize::MAX, Format::Json));
-    let threads = json(query, View::threads(Format::Json));
+    let top =
+        |by, weight| json(query, View::Top { by, weight, limit: usize::MAX, format: Format::Json });
+    let threads = json(query, View::Threads(Format::Json));
     let truth = by_name(all(&threads), "comm", "total_wait_ns");
     let (total, count) = (sum(&threads, "total_wait_ns"), sum(&threads, "waits"));
     assert!(truth.keys().all(|name| last_names.contains(name)), "{truth:?}");
@@ -84,17 +87,17 @@ fn assert_agreement(lab: &Lab, query: &Query, last_names: &[String]) -> u64 {
         assert_eq!(sum(&top(by, Weight::Count), "total_ns"), sum(&stacks, "blocked_ns"), "{by:?}");
     }
     assert_eq!(sum(&top(By::Thread, Weight::Count), "count"), count);
-    assert_eq!(sum(&json(query, View::processes(Format::Json)), "waits"), count);
-    let histogram = json(query, View::histogram(Format::Json));
+    assert_eq!(sum(&json(query, View::Processes(Format::Json)), "waits"), count);
+    let histogram = json(query, View::Histogram(Format::Json));
     assert_eq!((sum(&histogram, "wait_ns"), sum(&histogram, "waits")), (total, count));
-    let info = json(query, View::info(Format::Json));
+    let info = json(query, View::Info(Format::Json));
     assert_eq!(
         (number(&info, "estimated_ns"), number(&info, "blocked_ns")),
         (estimated, sum(&threads, "blocked_ns"))
     );
 
-    let longest = json(query, View::longest(usize::MAX, Format::Json));
-    lab.write("waits.parquet", bytes(query, View::export(Export::Parquet)));
+    let longest = json(query, View::Longest { limit: usize::MAX, format: Format::Json });
+    lab.write("waits.parquet", bytes(query, View::Export(Export::Parquet)));
     let reasons = by_name(all(&top(By::Reason, Weight::Count)), "reason", "blocked_ns");
     let wakers = by_name(
         all(&top(By::Waker, Weight::Count)).filter(|of| !of["tid"].is_null()),
@@ -118,7 +121,7 @@ fn assert_agreement(lab: &Lab, query: &Query, last_names: &[String]) -> u64 {
     }
     assert!(wakers.keys().all(|name| last_names.contains(name)), "{wakers:?}");
 
-    let slices = read_perfetto(&bytes(query, View::export(Export::Perfetto)));
+    let slices = read_perfetto(&bytes(query, View::Export(Export::Perfetto)));
     let is_wait = |slice: &&Value| slice["name"] != "Running" && slice["name"] != "[lost]";
     assert_eq!(by_name(all(&slices).filter(is_wait), "track", "time_ns"), truth);
     for (name, key) in [("Running", "on_cpu_ns"), ("[lost]", "unknown_ns")] {
@@ -127,7 +130,7 @@ fn assert_agreement(lab: &Lab, query: &Query, last_names: &[String]) -> u64 {
             by_name(all(&threads), "comm", key)
         );
     }
-    let samples = read_pprof(&bytes(query, View::export(Export::Pprof(Weight::OffCpu))));
+    let samples = read_pprof(&bytes(query, View::Export(Export::Pprof(Weight::OffCpu))));
     assert_eq!(
         by_name(all(&samples).filter(|of| !of["reason"].is_null()), "thread", "time_ns"),
         truth
@@ -137,7 +140,7 @@ fn assert_agreement(lab: &Lab, query: &Query, last_names: &[String]) -> u64 {
         by_name(rows(&samples, "estimated", "yes"), "thread", "time_ns").values().sum::<u64>(),
         estimated
     );
-    let files = text(query, View::export(Export::Perfview(lab.path("perfview"))));
+    let files = text(query, View::Export(Export::Perfview(lab.path("perfview"))));
     let millis = files
         .lines()
         .flat_map(|path| read_perfview(&std::fs::read_to_string(path).unwrap()).into_values());
@@ -149,20 +152,20 @@ fn assert_agreement(lab: &Lab, query: &Query, last_names: &[String]) -> u64 {
         folded.total().abs_diff(total + lost) <= rounding
             && folded.time("[estimated]").abs_diff(estimated) <= rounding
     );
-    let svg = text(query, View::flamegraph(Weight::OffCpu, false));
+    let svg = text(query, View::Flamegraph(Stacks::All, Weight::OffCpu));
     assert!(svg.contains(&format!("total_samples=\"{}\"", total + lost)));
     assert_eq!(svg.contains("[estimated]"), estimated > 0);
-    let report = read_report(&text(query, View::report(Weight::OffCpu)));
+    let report = read_report(&text(query, View::Report(Weight::OffCpu)));
     assert_eq!(report_total(&report), total + lost);
-    let profile = &json(query, View::export(Export::Speedscope(Weight::OffCpu)))["profiles"][0];
+    let profile = &json(query, View::Export(Export::Speedscope(Weight::OffCpu)))["profiles"][0];
     assert_eq!(all(&profile["weights"]).filter_map(Value::as_u64).sum::<u64>(), total + lost);
-    let profile = json(query, View::export(Export::Firefox));
+    let profile = json(query, View::Export(Export::Firefox));
     let millis = all(&profile["threads"]).flat_map(|thread| all(&thread["samples"]["weight"]));
     let nanos = (millis.filter_map(Value::as_f64).sum::<f64>() * 1e6).round() as u64;
     assert_eq!(nanos, total + sum(&threads, "unknown_ns"));
     let mut diff = Diff::new(query.inputs.clone());
     (diff.limit, diff.format) = (usize::MAX, Some(Format::Json));
-    assert_eq!(sum(&json(query, View::diff(diff)), "after_ns"), total + lost);
+    assert_eq!(sum(&json(query, View::Diff(diff)), "after_ns"), total + lost);
 
     // `why` leaves idle waits aside unless they are asked for.
     let followed = total
@@ -172,7 +175,7 @@ fn assert_agreement(lab: &Lab, query: &Query, last_names: &[String]) -> u64 {
             0
         };
     if followed > 0 {
-        let why = json(query, View::why(Format::Json));
+        let why = json(query, View::Why(Format::Json));
         assert_eq!(sum(&why["heads"], "time_ns"), followed);
         assert_eq!(
             rows(&why["tree"], "depth", 0).iter().map(|of| number(of, "time_ns")).sum::<u64>(),
@@ -193,7 +196,7 @@ fn every_view_and_export_has_the_same_totals_and_names() {
     for seed in 0..120 {
         let (query, last_names) = random_query(&lab, &mut Rng::with_seed(seed));
         // Some filters together leave nothing.
-        if let Err(Error::NoMatch(_)) = query.write(&View::histogram(Format::Json), &mut Vec::new())
+        if let Err(Error::NoMatch(_)) = query.write(&View::Histogram(Format::Json), &mut Vec::new())
         {
             continue;
         }

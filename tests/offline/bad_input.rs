@@ -16,13 +16,13 @@ fn lab() -> Lab {
 fn a_file_that_is_no_trace_is_named_for_what_it_is() {
     let lab = lab();
     let mut newer = wire::split(&lab.read("offcpu.trace"));
-    newer.iter_mut().for_each(|chunk| chunk.head[8] = 2);
+    newer.iter_mut().for_each(|chunk| chunk.head[8] = 3);
     for (content, phrase) in [
         (&b""[..], "empty"),
         (b"PERFILE2\x68\0\0\0\0\0\0\0", "perf.data"),
         (b"\x7fELF\x02\x01\x01\0", "ELF"),
         (b"main;read 12\n", "folded stacks"),
-        (&wire::join(&newer), "format version 2"),
+        (&wire::join(&newer), "format version 3"),
     ] {
         lab.write("other", content);
         for view in views() {
@@ -93,7 +93,7 @@ fn a_closed_pipe_ends_quietly() {
 fn a_closed_pipe_does_not_change_a_verdict() {
     let lab = lab();
     lab.take_fixture("loss.trace", "loss");
-    into_closed_pipe(&lab, "diff loss offcpu.trace --fail-above 10%").exits(4);
+    into_closed_pipe(&lab, "diff loss offcpu.trace --fail-above 10%").exits(5);
     into_closed_pipe(&lab, "dump loss --strict").exits(3);
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use offtrace_analyze::{Format, Query, View};
+use offtrace_analyze::{Format, Moment, Query, View};
 use offtrace_format::{Nanos, Tid};
 use offtrace_tests::generate::{Detail, generate};
 use offtrace_tests::synthetic::{Doing, START, Simulation, simulate_with, to_segments};
@@ -39,8 +39,12 @@ fn chain_at(run: &Simulation, mut thread: usize, time: Nanos) -> Chain {
 
 /// Nothing changes between two events, so one instant stands for each such stretch.
 fn all_chains(run: &Simulation, query: &Query) -> BTreeMap<Chain, u64> {
+    let offset = |edge: &Option<Moment>, otherwise| match edge {
+        Some(Moment::SinceStart(offset)) => *offset,
+        _ => otherwise,
+    };
     let (from, until) =
-        (query.filter.from.unwrap_or_default(), query.filter.until.unwrap_or(Nanos::MAX));
+        (offset(&query.filter.from, Nanos::ZERO), offset(&query.filter.until, Nanos::MAX));
     let mut chains = BTreeMap::new();
     for pair in run.events.windows(2) {
         let length = pair[1].time.min(START + until) - pair[0].time.max(START + from);
@@ -64,17 +68,19 @@ fn step(row: &Value, activity: &str) -> String {
 
 #[test]
 fn each_instant_goes_to_the_head_of_its_chain() {
-    let (lab, mut longest_chain) = (Lab::default(), 0);
+    let (lab, mut longest_chain, mut branches) = (Lab::default(), 0, 0);
     for seed in 0..60 {
         let mut random = fastrand::Rng::with_seed(seed);
         let run = simulate_with(&mut random, 300, true);
         lab.write("offcpu.trace", to_segments(&run.events, run.end, random.usize(2..400)));
         let mut query = Query::new(lab.path("offcpu.trace"));
-        query.filter.from = random.bool().then(|| Nanos(random.u64(..50_000_000)));
-        query.filter.until = random.bool().then(|| Nanos(random.u64(100_000_000..200_000_000)));
+        query.filter.from =
+            random.bool().then(|| Moment::SinceStart(Nanos(random.u64(..50_000_000))));
+        query.filter.until =
+            random.bool().then(|| Moment::SinceStart(Nanos(random.u64(100_000_000..200_000_000))));
         query.filter.tids =
             if random.bool() { vec![Tid(10), Tid(11), Tid(12)] } else { Vec::new() };
-        let (chains, why) = (all_chains(&run, &query), json(&query, View::why(Format::Json)));
+        let (chains, why) = (all_chains(&run, &query), json(&query, View::Why(Format::Json)));
         longest_chain = chains.keys().map(Vec::len).fold(longest_chain, usize::max);
 
         let mut heads = BTreeMap::<String, u64>::new();
@@ -103,9 +109,10 @@ fn each_instant_goes_to_the_head_of_its_chain() {
                 "seed {seed}: {path:?}"
             );
             assert_eq!(row["exact"], true);
+            branches += 1;
         }
     }
-    assert!(longest_chain >= 5, "{longest_chain}");
+    assert!(longest_chain >= 5 && branches > 600, "{longest_chain}, {branches}");
 }
 
 #[test]
@@ -115,14 +122,14 @@ fn a_crowd_behind_a_busy_thread_has_exact_heads_and_a_tree_that_is_close() {
     let mut query = Query::new(lab.path("offcpu.trace"));
     query.filter.comm = Some("^waiter-7$".parse().unwrap());
     query.filter.focus = Some("^wait_0$".parse().unwrap());
-    let alone = json(&query, View::why(Format::Json));
+    let alone = json(&query, View::Why(Format::Json));
     query.filter.comm = None;
-    let all = json(&query, View::why(Format::Json));
+    let all = json(&query, View::Why(Format::Json));
     assert_eq!(
         sum(&all["heads"], "time_ns"),
         sum(&lab.json("top -n 0 --focus ^wait_0$"), "total_ns")
     );
-    assert!(text(&query, View::why(Format::Table)).contains("come from sampled"));
+    assert!(text(&query, View::Why(Format::Table)).contains("come from sampled"));
 
     // Alone, its chains are few enough to be walked whole.
     let branch = |why: &Value| {
@@ -151,5 +158,6 @@ fn a_convoy_is_followed_to_its_head_and_its_hops_are_folded() {
             && (share("waiting for a CPU") - 2.0 / 3.0).abs() < 0.01,
         "{why:#}"
     );
-    assert!(why["tree"].as_array().unwrap().iter().all(|row| number(row, "depth") <= 1), "{why:#}");
+    let depths = why["tree"].as_array().unwrap().iter().map(|row| number(row, "depth"));
+    assert!(matches!(depths.max(), Some(0 | 1)), "{why:#}");
 }

@@ -14,9 +14,11 @@ fn lab() -> (Lab, Vec<u8>) {
 fn no_cut_and_no_flipped_byte_passes_for_whole() {
     let (lab, trace) = lab();
     let is_whole = |bytes: &[u8]| {
+        // To truncate a file would make ext4 write it to the disk.
+        let _ = std::fs::remove_file(lab.path("damaged.trace"));
         lab.write("damaged.trace", bytes);
         let result = Query::new(lab.path("damaged.trace"))
-            .write(&View::threads(Format::Json), &mut Vec::new());
+            .write(&View::Threads(Format::Json), &mut Vec::new());
         result.is_ok_and(|outcome| outcome.is_whole)
     };
     assert!(is_whole(&trace));

@@ -1,7 +1,10 @@
 //! `diff` finds what got slower, and can gate CI.
 
-use offtrace_format::{EventKind, Nanos, State, SwitchOut};
-use offtrace_tests::synthetic::{START, event, fork, header, sample, to_recording};
+mod gate;
+
+use offtrace_format::{EventKind, Frame, Nanos, Stack, State, SwitchOut, Writer};
+use offtrace_tests::segments::SegmentWriter;
+use offtrace_tests::synthetic::{START, event, fork, header, sample, sleep, to_recording};
 use offtrace_tests::{Lab, MS, row};
 
 /// One thread sleeps so many milliseconds in `wait_0`, `wait_1` and so on, in a recording of
@@ -15,7 +18,11 @@ fn write_waits(lab: &Lab, name: &str, waits: impl Iterator<Item = (u32, u64)>, t
     let mut now = START;
     let mut events = vec![fork(now, 10, "server"), event(now, 10, EventKind::SwitchIn)];
     for (stack, micros) in waits.filter(|&(_, micros)| micros > 0) {
-        let out = SwitchOut { preempted: false, sample: Some(sample(State::SLEEPING, stack, 1)) };
+        let out = SwitchOut {
+            preempted: false,
+            sample: Some(sample(State::SLEEPING, stack, 1)),
+            site: None,
+        };
         events.push(event(now, 10, EventKind::SwitchOut(out)));
         now += Nanos(micros * 1000);
         events.push(event(now, 10, EventKind::SwitchIn));
@@ -71,8 +78,8 @@ fn the_threshold_goes_by_the_total_under_the_filters() {
         ("--fail-above 0 --focus wait_0", 0),
         ("--fail-above 60% --focus wait_1", 4),
         ("--fail-above 1000% --focus wait_3", 4),
-        ("--fail-above 10% --focus nothing", 0),
-        ("--fail-above 0 --focus nothing --metric p99", 0),
+        ("--fail-above 10% --focus nothing", 5),
+        ("--fail-above 0 --focus nothing --metric p99", 5),
         ("--metric mean --weight count", 2),
         ("--metric span", 1),
         ("--fail-above 0.1", 2),
@@ -113,6 +120,38 @@ fn the_flame_graph_shows_what_grew_shrank_came_and_went() {
 }
 
 #[test]
+fn the_flame_graph_takes_names_in_any_order_and_those_that_are_spelled_alike() {
+    let lab = Lab::default();
+    let names = ["get", "get2", "get_all", "Get", "get all", "get<T>", "x;y", "x:y"];
+    let define = |writer: &mut Writer<Vec<u8>>| {
+        for name in names {
+            let user = ["main", name].map(|name| writer.frame(&Frame::Name(name.into())).unwrap());
+            writer.stack(&Stack { user: user.to_vec(), ..Stack::default() }).unwrap();
+        }
+    };
+    for (side, factor) in [("before", 1), ("after", 2)] {
+        let (mut now, mut events) =
+            (START, vec![fork(START, 10, "server"), event(START, 10, EventKind::SwitchIn)]);
+        for stack in 0..names.len() as u32 {
+            let time =
+                (now, now + Nanos::from_millis(factor * (10 + u64::from(stack))), Nanos::ZERO);
+            now = sleep(&mut events, (10, stack), time, offtrace_format::Waker::Timer);
+        }
+        let mut writer = SegmentWriter::new(Vec::new(), header(side), define);
+        events.iter().for_each(|event| writer.event(event));
+        lab.write(side, writer.close(now));
+    }
+    lab.analyze("diff before after -o diff.svg").ok();
+    let svg = String::from_utf8(lab.read("diff.svg")).unwrap();
+    for (name, millis) in
+        [("get", 10), ("get2", 11), ("get_all", 12), ("Get", 13), ("get all", 14), ("x:y", 33)]
+    {
+        let title = format!("<title>{name} (before {millis}.0ms, after {}.0ms,", 2 * millis);
+        assert!(svg.contains(&title), "{title}");
+    }
+}
+
+#[test]
 fn stacks_match_across_builds_and_kernels() {
     let lab = Lab::default();
     lab.take_fixture("linux-6.1.trace", "x86");
@@ -132,7 +171,7 @@ fn a_closed_loop_that_slows_down_fails_by_its_single_waits() {
     let lab = Lab::default();
     closed_loop(&lab, "fast", 250);
     closed_loop(&lab, "slow", 50);
-    lab.analyze("diff fast slow --fail-above 10%")
+    lab.analyze("diff fast slow --metric total --fail-above 10%")
         .ok()
         .says("from 8.00ms to 40.0ms")
         .says("--metric mean");
@@ -140,8 +179,11 @@ fn a_closed_loop_that_slows_down_fails_by_its_single_waits() {
     for metric in ["mean", "p99"] {
         let gate = format!("--metric {metric} --fail-above 10%");
         lab.analyze(&format!("diff fast slow {gate}")).exits(4).says("wait_0").says("+400.0%");
-        lab.analyze(&format!("diff slow fast {gate}")).ok();
     }
+    lab.analyze("diff slow fast --metric mean --fail-above 10%").ok();
+    lab.analyze("diff slow fast --metric p99 --fail-above 10%").exits(5).says("one has 70");
+    closed_loop(&lab, "slower", 100);
+    lab.analyze("diff slower fast --metric p99 --fail-above 10%").ok();
     let first = &lab.json("diff fast slow --metric mean")[0];
     let found =
         ["before_count", "after_count", "before_mean_ns", "after_mean_ns"].map(|key| &first[key]);
@@ -159,14 +201,15 @@ fn folders_of_runs_tell_a_change_from_noise() {
     ] {
         std::fs::create_dir(lab.path(folder)).unwrap();
         for (run, &millis) in runs.iter().enumerate() {
-            write(&lab, &format!("{folder}/{run}"), &[millis], 1000);
+            let waits = std::iter::repeat_n((0, millis * 10), 100);
+            write_waits(&lab, &format!("{folder}/{run}"), waits, 1000);
         }
     }
-    for metric in ["total", "mean", "p99"] {
+    for metric in ["auto", "total", "mean", "p99"] {
         let gate =
             |after| lab.analyze(&format!("diff steady {after} --metric {metric} --fail-above 10%"));
         assert!(gate("slower").exits(4).says("+20.0%").stdout.contains("more than noise"));
-        gate("noisy").ok().says("within their noise");
+        gate("noisy").exits(5).says("within their noise");
         assert_eq!(gate("more").ok().stderr, "");
     }
 }

@@ -1,6 +1,6 @@
 //! What is not known exactly, or not shown whole, is marked, and warned of once.
 
-use offtrace_format::{EventKind, Nanos, State, SwitchOut, Waker, Wakeup};
+use offtrace_format::{EventKind, Nanos, Origin, Sample, State, SwitchOut, Waker, Wakeup};
 use offtrace_tests::generate::deep_stacks;
 use offtrace_tests::synthetic::{START, event, fork, sample, to_trace};
 use offtrace_tests::{Lab, MS, VIEWS, sum};
@@ -16,7 +16,7 @@ fn lab() -> Lab {
         let limited = (turn % 5 == 2).then(|| sample(State::SLEEPING, turn / 100, 5));
         for (tid, sample) in [(10, limited), (11, Some(sample(State::SLEEPING, 2, 1)))] {
             let wakeup = EventKind::Wakeup(Wakeup { waker: Waker::HardInterrupt, stack: None });
-            let out = EventKind::SwitchOut(SwitchOut { preempted: false, sample });
+            let out = EventKind::SwitchOut(SwitchOut { preempted: false, sample, site: None });
             events.extend([wakeup, EventKind::SwitchIn, out].map(|kind| event(time, tid, kind)));
         }
     }
@@ -35,6 +35,25 @@ fn a_window_has_the_stacks_of_its_own_time() {
     }
     assert_eq!(sum(&lab.json("longest -n 0 --focus wait_1"), "duration_ns"), 100 * MS);
     assert_eq!(sum(&lab.json("longest -n 0 --focus wait_1 --no-estimate"), "duration_ns"), 20 * MS);
+}
+
+#[test]
+fn a_long_wait_whose_callers_were_not_confirmed_is_marked_or_goes_without_its_stack() {
+    let at = |millis| START + Nanos::from_millis(millis);
+    let mut events = vec![fork(START, 10, "shared"), event(START, 10, EventKind::SwitchIn)];
+    for (stack, from, until) in [(0, 1, 10), (1, 20, 50)] {
+        let sample =
+            Some(Sample { origin: Origin::UNCHECKED, ..sample(State::SLEEPING, stack, 1) });
+        let out = EventKind::SwitchOut(SwitchOut { preempted: false, sample, site: None });
+        events.extend([event(at(from), 10, out), event(at(until), 10, EventKind::SwitchIn)]);
+    }
+    let lab = Lab::default();
+    lab.write("offcpu.trace", to_trace(&events, at(60)));
+    let times =
+        |options| ["wait_0", "wait_1", "[estimated]"].map(|it| lab.folded(options).time(it));
+    assert_eq!(times(""), [9 * MS, 30 * MS, 30 * MS]);
+    assert_eq!(times("--no-estimate"), [9 * MS, 0, 0]);
+    assert_eq!(sum(&lab.json("longest --no-estimate --focus wait_"), "duration_ns"), 9 * MS);
 }
 
 #[test]
@@ -97,6 +116,7 @@ fn the_longest_stall_may_lie_on_the_run_queue() {
     let (lab, at) = (Lab::default(), |millis| START + Nanos::from_millis(millis));
     let sleep = |stack| {
         EventKind::SwitchOut(SwitchOut {
+            site: None,
             preempted: false,
             sample: Some(sample(State::SLEEPING, stack, 1)),
         })

@@ -3,7 +3,7 @@
 use offtrace_tests::{Lab, number, rows, sum};
 use serde_json::Value;
 
-use crate::readers::read_perfview;
+use crate::readers::{read_perfetto_cpus, read_perfview};
 
 fn lab(fixture: &str) -> Lab {
     let lab = Lab::default();
@@ -33,12 +33,11 @@ fn go_tool_pprof_agrees_on_totals_labels_and_build_ids() {
     assert!(selected.contains(&format!("accounting for {locked}ns")), "{selected}");
     assert!(pprof("-tags").contains("auditor"));
     let raw = pprof("-raw");
-    for module in lab.json("info")["modules"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|of| of["share"].as_f64() > Some(0.5))
-    {
+    let info = lab.json("info");
+    let modules = info["modules"].as_array().unwrap().iter();
+    let modules = Vec::from_iter(modules.filter(|of| of["share"].as_f64() > Some(0.5)));
+    assert!(!modules.is_empty());
+    for module in modules {
         assert!(raw.contains(&format!(
             "{} {}",
             module["path"].as_str().unwrap(),
@@ -68,6 +67,7 @@ fn duckdb_reads_one_row_for_each_wait() {
     );
     let threads = lab.json("threads offcpu.trace large");
     assert_eq!(found.as_array().unwrap().len(), threads.as_array().unwrap().len());
+    assert!(sum(&found, "waits") > 0);
     for thread in found.as_array().unwrap() {
         let same = rows(&threads, "tid", thread["tid"].clone())
             .into_iter()
@@ -100,7 +100,9 @@ fn perfettos_own_parser_finds_states_stacks_and_arrows() {
     let found: Value =
         serde_json::from_str(&lab.run("python3.12 read_perfetto.py shop.pftrace").ok().stdout)
             .unwrap();
-    for thread in lab.json("threads").as_array().unwrap() {
+    let threads = lab.json("threads");
+    assert!(sum(&threads, "waits") > 0);
+    for thread in threads.as_array().unwrap() {
         let track = &found["threads"][thread["tid"].to_string()];
         assert_eq!((&track["name"], &track["Running"]), (&thread["comm"], &thread["on_cpu_ns"]));
         assert_eq!(number(track, "total"), number(thread, "observed_ns"));
@@ -113,6 +115,47 @@ fn perfettos_own_parser_finds_states_stacks_and_arrows() {
         .sum();
     assert!(number(&found, "arrows") >= by_threads && by_threads > 50, "{found}");
     assert!(found["stacks"].to_string().contains(r"clerk\nbook_sale\npthread_mutex_lock"));
+}
+
+/// On CPU 0, thread 10 loses 30 ms to a program that was not recorded, and then sleeps for 50 ms,
+/// in which thread 12 runs for 20 ms.
+#[test]
+fn perfetto_shows_a_cpu_as_idle_only_where_the_trace_knows_that() {
+    use offtrace_format::{EventKind, Header, Nanos, Rival, SwitchOut, Tid, Waker};
+    use offtrace_tests::MS;
+    use offtrace_tests::synthetic::{START, event, fork, header, sleep, to_recording};
+
+    let (lab, at) = (Lab::default(), |millis| START + Nanos(millis * MS));
+    let preempted = SwitchOut { preempted: true, sample: None, site: None };
+    let mut events = vec![
+        fork(START, 10, "server"),
+        event(START, 10, EventKind::SwitchIn),
+        event(at(10), 10, EventKind::SwitchOut(preempted)),
+        event(at(40), 10, EventKind::Rival(Rival { since: at(10), tid: Tid(77) }.into())),
+        event(at(40), 10, EventKind::SwitchIn),
+        fork(at(60), 12, "kthreadd"),
+        event(at(60), 12, EventKind::SwitchIn),
+        event(at(80), 12, EventKind::Exit),
+    ];
+    sleep(&mut events, (10, 1), (at(50), at(100), Nanos::ZERO), Waker::Timer);
+    events.sort_by_key(|event| event.time);
+    let turns = |target: &str, options: &str| {
+        let header = Header { options: vec![("target".into(), target.into())], ..header("host") };
+        lab.write("offcpu.trace", to_recording(header, &events, at(110), usize::MAX));
+        lab.analyze(&format!("export {options} --to perfetto -o out.pftrace")).ok();
+        let turns = read_perfetto_cpus(&lab.read("out.pftrace")).remove(&0).unwrap();
+        let name = |tid, comm| if tid == 77 { "rival".into() } else { comm };
+        let turn = |(time, tid, comm)| format!("{} {}", time / MS, name(tid, comm));
+        Vec::from_iter(turns.into_iter().map(turn)).join(", ")
+    };
+    let expected = |gap: &str, other: &str| {
+        format!(
+            "0 server, 10 rival, 40 server, 50 {gap}, 60 {other}, 80 {gap}, 100 server, 110 {gap}"
+        )
+    };
+    assert_eq!(turns("pid 10", ""), expected("[idle or not recorded]", "kthreadd"));
+    assert_eq!(turns("all processes", ""), expected("swapper", "kthreadd"));
+    assert_eq!(turns("all processes", "-t 10"), expected("swapper", "[another thread]"));
 }
 
 #[test]

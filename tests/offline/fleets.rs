@@ -1,8 +1,10 @@
 //! A folder of dumps becomes tables that hold each wait once, and that DuckDB reads.
 
+mod repeated;
+
 use offtrace_format::{Header, Nanos, index};
 use offtrace_tests::synthetic::{header, to_recording};
-use offtrace_tests::{Lab, manual, number, row, sum};
+use offtrace_tests::{Lab, manual, number, row, sum, wire};
 use serde_json::Value;
 
 use crate::spans::server;
@@ -12,6 +14,18 @@ const EXPORT: &str = "export dumps --to parquet -o tables/";
 fn sql(lab: &Lab, query: &str) -> Value {
     lab.write("query.sql", query);
     serde_json::from_str(&lab.shell("duckdb -json <query.sql").ok().stdout).unwrap()
+}
+
+/// Some segments of a trace, closed as a flight recorder closes them. `last` may lie past the end.
+fn dump(whole: &[u8], first: usize, last: usize) -> Vec<u8> {
+    const END: u16 = 0x8007;
+    let segments = index(std::io::Cursor::new(whole)).unwrap();
+    let end = segments.get(last).map_or(whole.len(), |segment| segment.bytes.end as usize);
+    let mut chunks = wire::split(&whole[segments[first].bytes.start as usize..end]);
+    if end < whole.len() {
+        chunks.last_mut().unwrap().add_record(END, b"");
+    }
+    wire::join(&chunks)
 }
 
 fn files(lab: &Lab) -> String {
@@ -28,14 +42,10 @@ fn overlapping_dumps_add_only_what_is_new_and_a_bad_one_is_skipped() {
     let server = server(1000);
     let own = Header { start_unix: Nanos(1_798_175_350_000_000_000), ..header("web/1 é") };
     let whole = to_recording(own, &server.events, server.end, 997);
-    let segments = index(std::io::Cursor::new(&whole)).unwrap();
-    let dump = |first: usize, last: usize| {
-        &whole[segments[first].bytes.start as usize..segments[last].bytes.end as usize]
-    };
     lab.write("whole.trace", &whole);
     lab.shell("mkdir -p dumps/web dumps/shop").ok();
     lab.take_fixture("shop.trace", "dumps/shop/1.trace");
-    lab.write("dumps/web/2.trace", dump(2, 5));
+    lab.write("dumps/web/2.trace", dump(&whole, 2, 5));
     lab.write("dumps/web/bad.trace", "not a trace");
     assert_eq!(
         lab.analyze(EXPORT).ok().says("bad.trace").stdout,
@@ -48,12 +58,9 @@ fn overlapping_dumps_add_only_what_is_new_and_a_bad_one_is_skipped() {
     );
     assert_eq!(files(&lab), before);
 
-    lab.write("dumps/web/1.trace", dump(0, 3));
-    lab.write("dumps/web/3.trace", dump(4, segments.len() - 1));
-    // As a run leaves it that is killed between two tables.
-    lab.shell("cd tables/spans/*/host=web*; cp *.parquet $(ls | cut -d- -f1)-1-2.parquet").ok();
+    lab.write("dumps/web/1.trace", dump(&whole, 0, 3));
+    lab.write("dumps/web/3.trace", dump(&whole, 4, 99));
     assert_eq!(lab.analyze(EXPORT).ok().stdout, "2 traces added, 2 there already, 1 skipped\n");
-    assert!(before.lines().all(|file| files(&lab).contains(file)));
 
     let table = |name: &str, columns: &str| {
         sql(

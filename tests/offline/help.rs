@@ -7,7 +7,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("analyze", "--hide-idle"),
     ("offtrace", "--hide-idle"),
     #[cfg(target_os = "linux")]
-    ("record", "--flight-recorder"),
+    ("record", "--trigger-focus"),
 ];
 
 #[test]
@@ -26,7 +26,7 @@ fn it_has_a_version_and_a_help_with_examples() {
 fn bash_completes_an_option() {
     let lab = Lab::default();
     for (program, option) in PROGRAMS {
-        let typed = &option[..5];
+        let typed = &option[..option.len() - 3];
         let script = format!(
             "eval \"$({program} --completions bash)\"; COMP_WORDS=({program} {typed}) COMP_CWORD=1
             _{program} {program} {typed} {program}; echo \"${{COMPREPLY[@]}}\""

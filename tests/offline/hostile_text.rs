@@ -1,6 +1,10 @@
-//! Names from a trace stay text, as judged by the readers of each format.
+//! Names from a trace stay text, as judged by the readers of each format, and passwords stay out.
 
+use std::io::Read;
+
+use offtrace_format::{EventKind, Header, Nanos, Waker};
 use offtrace_tests::Lab;
+use offtrace_tests::synthetic::{START, event, fork, header, sleep, to_recording};
 
 /// Those of `workloads/hostile.c`, and its main thread.
 const THREAD_COUNT: usize = 15;
@@ -73,4 +77,43 @@ fn json_keeps_names_as_they_are_and_csv_keeps_them_inert() {
     assert_eq!((records.len(), table.lines().count()), (THREAD_COUNT, THREAD_COUNT + 1));
     assert!(records.iter().flatten().all(|field| !field.starts_with('=')));
     assert!(records.iter().flatten().any(|field| field == "q\"uo,te'"));
+}
+
+/// The bytes, and what they hold in gzip.
+fn readings(bytes: Vec<u8>) -> Vec<Vec<u8>> {
+    let mut unpacked = Vec::new();
+    let _ = flate2::read::GzDecoder::new(&bytes[..]).read_to_end(&mut unpacked);
+    vec![bytes, unpacked]
+}
+
+#[test]
+fn of_an_unmasked_command_line_files_for_handing_around_show_only_the_program() {
+    let line = "./client --password=hunter2";
+    let mut events = vec![fork(START, 10, "client"), event(START, 10, EventKind::SwitchIn)];
+    events.push(event(START, 10, EventKind::Title(line.into())));
+    let times = (START + Nanos(1000), START + Nanos(500_000_000), Nanos(1000));
+    let end = sleep(&mut events, (10, 0), times, Waker::HardInterrupt);
+    let exports = ["pprof", "speedscope", "firefox", "perfetto", "parquet"];
+    let views = ["summary", "summary --format json", "report", "flamegraph"].map(str::to_owned);
+    let views =
+        Vec::from_iter(views.into_iter().chain(exports.map(|to| format!("export --to {to}"))));
+
+    let lab = Lab::default();
+    // An early recorder, an early import, and a recorder that was told to keep everything.
+    for (setting, is_shown) in
+        [(("cmdline", "yes"), false), (("imported", "yes"), false), (("cmdline", "whole"), true)]
+    {
+        let options = [("target", line), setting].map(|(name, value)| (name.into(), value.into()));
+        let header = Header { options: options.into(), ..header("example") };
+        lab.write("offcpu.trace", to_recording(header, &events, end, usize::MAX));
+        let leaks = |view: &&String| {
+            let run = lab.analyze(&format!("{view} --cmdline password -o out")).ok();
+            let mut readings = readings(lab.read("out")).into_iter().chain([run.stderr.into()]);
+            readings.any(|bytes: Vec<u8>| bytes.windows(7).any(|it| it == b"hunter2"))
+        };
+        let leaking = Vec::from_iter(views.iter().filter(leaks));
+        assert!(if is_shown { leaking.len() >= 6 } else { leaking.is_empty() }, "{leaking:?}");
+        assert!(lab.analyze("").ok().stdout.starts_with("./client "));
+        assert_eq!(lab.json("processes")[0]["title"], line);
+    }
 }

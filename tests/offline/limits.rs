@@ -107,9 +107,10 @@ fn sums_that_outgrow_the_memory_end_in_a_clear_line() {
             let object = Some(Object::Futex(address));
             let sample = Some(Sample { object, stack: None, ..sample(State::SLEEPING, 0, 1) });
             let time = START + Nanos(address);
-            for kind in
-                [EventKind::SwitchIn, EventKind::SwitchOut(SwitchOut { preempted: false, sample })]
-            {
+            for kind in [
+                EventKind::SwitchIn,
+                EventKind::SwitchOut(SwitchOut { preempted: false, sample, site: None }),
+            ] {
                 writer.event(&event(time, 2, kind)).unwrap();
             }
         }

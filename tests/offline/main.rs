@@ -3,6 +3,7 @@
 mod agreement;
 mod bad_input;
 mod chains;
+mod commands;
 mod damage;
 mod diff;
 mod estimates;
@@ -11,19 +12,22 @@ mod filters;
 mod fleets;
 mod help;
 mod hostile_text;
-mod interface;
 mod limits;
 mod many;
+mod objects;
 mod paths;
 mod predictions;
 mod properties;
 mod readers;
 mod released;
 mod report;
+mod requests;
 mod retries;
+mod servers;
 mod spans;
 mod structure;
 mod viewers;
+mod watch;
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());

@@ -106,7 +106,7 @@ fn the_path_of_a_job_is_the_chain_of_those_that_released_it_last() {
         let last = random.usize(graph.jobs.len() / 2..graph.jobs.len());
         let mut query = Query::new(lab.path("offcpu.trace"));
         query.filter.tids = vec![Tid(FIRST_TID + last as u32)];
-        let path = json(&query, View::path(CriticalPath::default(), Format::Json));
+        let path = json(&query, View::Path(CriticalPath::default(), Format::Json));
         let (from, until) = (number(&path, "from_ns"), number(&path, "until_ns"));
         assert_eq!(START + Nanos(until), graph.jobs[last].free + STEP, "seed {seed}");
 

@@ -1,6 +1,6 @@
 //! The time model, held against a simulated scheduler. A failure names its seed.
 
-use offtrace_analyze::{Format, Query, ThreadSummary, View, Weight};
+use offtrace_analyze::{Format, Moment, Query, ThreadSummary, View, Weight};
 use offtrace_format::{EventKind, Exec, Loss, Nanos, Probe, Ring, State, Tid};
 use offtrace_tests::synthetic::{
     Doing, Simulation, Spell, event, sample, simulate, simulate_with, to_segments, to_trace,
@@ -32,21 +32,26 @@ fn assert_views_agree(query: &Query, seed: u64) {
     let total = |time: fn(&ThreadSummary) -> Nanos| threads.iter().map(time).sum::<Nanos>().0;
     let json = |view| json(query, view);
 
-    let top = json(View::top(Default::default(), Weight::Wall, usize::MAX, Format::Json));
+    let top = json(View::Top {
+        by: Default::default(),
+        weight: Weight::Wall,
+        limit: usize::MAX,
+        format: Format::Json,
+    });
     assert_eq!(sum(&top, "total_ns"), total(|of| of.observed), "seed {seed}");
     assert_eq!(sum(&top, "blocked_ns"), total(|of| of.blocked), "seed {seed}");
     assert_eq!(
-        sum(&json(View::histogram(Format::Json)), "wait_ns"),
+        sum(&json(View::Histogram(Format::Json)), "wait_ns"),
         total(|of| of.waited),
         "seed {seed}"
     );
     assert_eq!(
-        sum(&json(View::longest(usize::MAX, Format::Json)), "duration_ns"),
+        sum(&json(View::Longest { limit: usize::MAX, format: Format::Json }), "duration_ns"),
         total(|of| of.waited),
         "seed {seed}"
     );
 
-    let why = json(View::why(Format::Json));
+    let why = json(View::Why(Format::Json));
     let roots = why["tree"].as_array().unwrap().iter().filter(|row| row["depth"] == 0);
     assert_eq!(sum(&roots.cloned().collect(), "time_ns"), total(|of| of.waited), "seed {seed}");
 
@@ -86,7 +91,8 @@ fn two_windows_add_up_to_the_whole() {
         let whole = query(&lab, &run);
         let border = Some(Nanos(random.u64(100_000_000..300_000_000)));
         let (mut early, mut late) = (whole.clone(), whole.clone());
-        (early.filter.until, late.filter.from) = (border, border);
+        (early.filter.until, late.filter.from) =
+            (border.map(Moment::SinceStart), border.map(Moment::SinceStart));
         let [whole_parts, early_parts, late_parts] = [&whole, &early, &late].map(|query| {
             let (threads, _) = query.threads().unwrap();
             [0, 1, 2, 3].map(|part| threads.iter().map(|thread| parts(thread)[part]).sum::<u64>())
@@ -188,19 +194,20 @@ fn segments_change_nothing() {
         run.lose(random.usize(100..400), random.usize(1..40));
         let mut whole = query(&lab, &run);
         let from = random.u64(..300_000_000);
-        whole.filter.from = (seed % 2 == 1).then_some(Nanos(from));
-        whole.filter.until =
-            (seed % 4 > 1).then(|| Nanos(from + random.u64(20_000_000..200_000_000)));
+        whole.filter.from = (seed % 2 == 1).then_some(Moment::SinceStart(Nanos(from)));
+        whole.filter.until = (seed % 4 > 1)
+            .then(|| Moment::SinceStart(Nanos(from + random.u64(20_000_000..200_000_000))));
         let mut parted = whole.clone();
         parted.inputs = Query::new(lab.path("parted.trace")).inputs;
         lab.write("parted.trace", to_segments(&run.events, run.end, random.usize(3..90)));
         for view in [
-            View::longest(usize::MAX, Format::Csv),
-            View::threads(Format::Csv),
+            View::Longest { limit: usize::MAX, format: Format::Csv },
+            View::Threads(Format::Csv),
             View::folded(Weight::Wall, true),
         ] {
             let (found, expected) = (text(&parted, view.clone()), text(&whole, view));
             assert_eq!(found.lines().count(), expected.lines().count(), "seed {seed}");
+            assert!(expected.lines().count() > 1, "seed {seed}");
             for (found, expected) in found.lines().zip(expected.lines()) {
                 // A waker that ended before the window's first segment is not known in it.
                 let is_forgotten = found.contains(",0,") && found.contains("[unknown thread]");

@@ -147,6 +147,23 @@ pub fn read_perfetto(bytes: &[u8]) -> Value {
     slices.into()
 }
 
+/// For each CPU: the time of each switch, and the tid and the name of the task that got the CPU.
+pub fn read_perfetto_cpus(bytes: &[u8]) -> BTreeMap<u64, Vec<(u64, u64, String)>> {
+    let mut switches = BTreeMap::<u64, Vec<_>>::new();
+    for bundle in Message::parse(bytes).all(1).filter_map(|it| Message::parse(it).message(1)) {
+        let event = bundle.message(2).unwrap();
+        let switch = event.message(4).map(|switch| (event.number(1), switch));
+        switches.entry(bundle.number(1)).or_default().extend(switch);
+    }
+    let turns = |(cpu, mut switches): (u64, Vec<(u64, Message)>)| {
+        switches.sort_by_key(|&(time, _)| time);
+        let mut pairs = switches.windows(2);
+        assert!(pairs.all(|it| it[0].1.number(6) == it[1].1.number(2)), "a switch is missing");
+        (cpu, Vec::from_iter(switches.iter().map(|(time, it)| (*time, it.number(6), it.text(5)))))
+    };
+    switches.into_iter().map(turns).collect()
+}
+
 /// Follows the ids as PerfView's `XmlStackSource` does, and returns each stack's milliseconds.
 pub fn read_perfview(xml: &str) -> BTreeMap<Vec<String>, f64> {
     let document = roxmltree::Document::parse(xml).unwrap();

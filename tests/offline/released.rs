@@ -4,12 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use offtrace_format::{FORMAT_VERSION, Item, Reader};
+use offtrace_format::{EventKind, FORMAT_VERSION, Item, Reader};
 use offtrace_tests::{Lab, assert_parts_add_up, repository, sum};
 
 /// The records and the kinds of events that version 1 has.
 const VERSION_1: &str = "header module symbol frame stack anomaly end SwitchIn SwitchOut Wakeup \
     CpuSample Present Fork Exit Exec Comm Title Cgroup Loss Probe Descriptor Outsider Counter";
+/// What version 2 has beside those. The last thirteen are the actions of a `SocketCall`.
+const ADDED_BY_VERSION_2: &str = "Holder LockName Socket Ready Throttled Rival Mark MarksLost \
+    Trigger ExitStatus Blockers Signal Ending TcpDelay ListenOverflow KernelLock FileDevice DiskLoad \
+    IoLimit MemoryLimit HostLoad Container Tasks InnerPid SocketCall Sent Received Arrived Accepted Connected Closed Failed UnseenSent \
+    UnseenReceived SendsFrom ReceivesFrom Listens OtherEnd";
 
 fn traces(version: u16) -> Vec<PathBuf> {
     let folder = fs::read_dir(repository().join(format!("fixtures/released/v{version}"))).unwrap();
@@ -17,7 +22,11 @@ fn traces(version: u16) -> Vec<PathBuf> {
     paths.filter(|path| path.extension().is_some_and(|end| end == "trace")).collect()
 }
 
-/// How many there are of each record and each kind of event.
+fn variant(value: &impl std::fmt::Debug) -> String {
+    format!("{value:?}").split('(').next().unwrap().to_owned()
+}
+
+/// How many there are of each record, each kind of event and each action on a socket.
 fn inventory(path: &Path, version: u16) -> BTreeMap<String, u64> {
     let (mut reader, mut counts) = (Reader::new(File::open(path).unwrap()), BTreeMap::new());
     let mut add = |name: &str, count| *counts.entry(name.to_owned()).or_default() += count as u64;
@@ -32,7 +41,10 @@ fn inventory(path: &Path, version: u16) -> BTreeMap<String, u64> {
         add("anomaly", chunk.anomalies.len());
         add("end", usize::from(chunk.closes_trace));
         for event in &chunk.events {
-            add(format!("{:?}", event.kind).split('(').next().unwrap(), 1);
+            add(&variant(&event.kind), 1);
+            if let EventKind::SocketCall(call) = event.kind {
+                add(&variant(&call.action), 1);
+            }
         }
     }
     counts.retain(|_, count| *count > 0);
@@ -63,8 +75,13 @@ fn each_opens_whole_and_holds_what_it_did_at_its_release() {
 }
 
 #[test]
-fn those_of_version_1_use_every_record_and_every_kind_of_event() {
-    let used = traces(1).into_iter().flat_map(|path| inventory(&path, 1).into_keys());
-    let all = VERSION_1.split_whitespace().map(str::to_owned);
-    assert_eq!(used.collect::<BTreeSet<_>>(), all.collect());
+fn those_of_each_version_use_every_record_every_kind_of_event_and_every_socket_action() {
+    let added_by_version: [&str; FORMAT_VERSION as usize] = [VERSION_1, ADDED_BY_VERSION_2];
+    let mut all = BTreeSet::new();
+    for (version, added) in (1..).zip(added_by_version) {
+        all.extend(added.split_whitespace().map(str::to_owned));
+        let used =
+            traces(version).into_iter().flat_map(|path| inventory(&path, version).into_keys());
+        assert_eq!(used.collect::<BTreeSet<_>>(), all, "version {version}");
+    }
 }

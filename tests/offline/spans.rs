@@ -22,6 +22,10 @@ pub struct Server {
 /// A worker waits for requests from outside in `wait_0`, and for 1 ms in `wait_1` in each. For one
 /// in 200 it also waits in `wait_2` for a backend, which takes 20 ms in `wait_3`.
 pub fn server(requests: usize) -> Server {
+    server_with_backend(requests, Nanos(20 * MS))
+}
+
+pub fn server_with_backend(requests: usize, answer_time: Nanos) -> Server {
     let mut events = Vec::new();
     for (tid, name) in [(WORKER, "worker"), (BACKEND, "backend")] {
         events.extend([fork(START, tid, name), event(START, tid, EventKind::SwitchIn)]);
@@ -44,7 +48,7 @@ pub fn server(requests: usize) -> Server {
             let done = sleep(
                 &mut events,
                 (BACKEND, 3),
-                (from, from + Nanos(20 * MS), Nanos(5)),
+                (from, from + answer_time, Nanos(5)),
                 Waker::Timer,
             );
             now = sleep(
@@ -195,6 +199,7 @@ fn a_listener_of_the_same_name_is_a_group_of_its_own() {
     let (lab, mut server) = (Lab::default(), server(400));
     server.events.extend([fork(START, 12, "worker"), event(START, 12, EventKind::SwitchIn)]);
     let mut now = START + WORK;
+    assert!(!server.arrivals.is_empty());
     for &arrival in &server.arrivals {
         now = sleep(&mut server.events, (12, 3), (now, arrival, LATENCY), Waker::SoftInterrupt)
             + LATENCY;

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 const STATES: &str = "SELECT json_group_array(json_object('tid', tid, 'state', state, 'ns', ns)) AS json FROM (
     SELECT tid, state, sum(iif(dur < 0, trace_end() - ts, dur)) AS ns FROM thread_state JOIN thread USING (utid) GROUP BY 1, 2)";
-const ON_CPUS: &str = "SELECT json_quote(sum(dur)) AS json FROM sched WHERE utid > 0 AND dur > 0";
+const ON_CPUS: &str = "SELECT json_quote(sum(dur)) AS json FROM sched JOIN thread USING (utid)
+    WHERE tid IN (TIDS) AND dur > 0";
 const PROBLEMS: &str =
     "SELECT json_group_array(name) AS json FROM stats WHERE value > 0 AND severity != 'info'";
 const WAKERS: &str = "INCLUDE PERFETTO MODULE sched.thread_executing_span;
@@ -13,9 +14,11 @@ const WAKERS: &str = "INCLUDE PERFETTO MODULE sched.thread_executing_span;
     SELECT tid, count(*) AS count FROM _wakeup_graph woken JOIN thread_state waker ON waker.id = woken.waker_id
     JOIN thread ON thread.utid = waker.utid GROUP BY tid)";
 
-fn ask_perfetto(lab: &Lab, options: &str) -> [Value; 4] {
+fn ask_perfetto(lab: &Lab, options: &str, threads: &Value) -> [Value; 4] {
+    let tids = Vec::from_iter(threads.as_array().unwrap().iter().map(|it| it["tid"].to_string()));
+    let on_cpus = ON_CPUS.replace("TIDS", &tids.join(","));
     lab.analyze(&format!("export {options} --to perfetto -o export.pftrace")).ok();
-    lab.write("queries.json", json!([STATES, ON_CPUS, PROBLEMS, WAKERS]).to_string());
+    lab.write("queries.json", json!([STATES, on_cpus, PROBLEMS, WAKERS]).to_string());
     let seen = lab.browse("viewers.js perfetto export.pftrace queries.json");
     [0, 1, 2, 3].map(|at| seen["answers"][at].clone())
 }
@@ -24,12 +27,17 @@ fn ask_perfetto(lab: &Lab, options: &str) -> [Value; 4] {
 fn perfettos_trace_processor_finds_the_same_states_and_wakers() {
     let lab = browser_lab!("perfetto's viewer");
     // A command, threads that sleep from before the start, and a window of processes on one CPU.
-    for (fixture, options) in
-        [("shop.trace", ""), ("hang.trace", ""), ("rivals.trace", "--from 0.05 --until 0.2")]
-    {
+    // The server shares its CPUs with clients that were not recorded.
+    for (fixture, options) in [
+        ("shop.trace", ""),
+        ("hang.trace", ""),
+        ("rivals.trace", "--from 0.05 --until 0.2"),
+        ("server-postgres.trace", ""),
+    ] {
         lab.take_fixture(fixture, "offcpu.trace");
-        let ([states, on_cpus, problems, wakers], threads) =
-            (ask_perfetto(&lab, options), lab.json(&format!("threads {options}")));
+        let threads = lab.json(&format!("threads {options}"));
+        assert_ne!(threads, json!([]));
+        let [states, on_cpus, problems, wakers] = ask_perfetto(&lab, options, &threads);
         assert_eq!(problems, json!([]), "{fixture}");
         assert_eq!(on_cpus.as_u64().unwrap_or(0), sum(&threads, "on_cpu_ns"), "{fixture}");
         for thread in threads.as_array().unwrap() {
@@ -86,7 +94,9 @@ fn the_firefox_profiler_finds_each_functions_time() {
         (&seen["friendlyThreadName"], &seen["weightType"]),
         (&"clerk".into(), &"tracing-ms".into())
     );
-    for function in lab.json("top -t 18 --by function -n 0").as_array().unwrap() {
+    let functions = lab.json("top -t 18 --by function -n 0");
+    assert_ne!(functions, json!([]));
+    for function in functions.as_array().unwrap() {
         let millis =
             row(&seen["functions"], "name", function["function"].clone())["totalSamples"].as_f64();
         assert_eq!(

@@ -86,7 +86,7 @@ static void *take_turns(void *unused) {
 
 static void share_a_lock(void) { run_all(take_turns, 3); }
 
-// A known miss: they start apart, so nobody waits for the lock until `fetch` is gone.
+// They start apart, so nobody waits for the lock until `fetch` is gone.
 static void *lock_apart(void *number) {
     sleep_for((intptr_t)number * 15 * MS);
     for (int round = 0; round < 10; round++) {
@@ -100,15 +100,80 @@ static void *lock_apart(void *number) {
 
 static void share_a_free_lock(void) { run_all(lock_apart, 3); }
 
+// The same with other code under the lock in each thread.
+static void *lock_in_two_places(void *number) {
+    sleep_for((intptr_t)number * 30 * MS);
+    for (int round = 0; round < 7; round++) {
+        pthread_mutex_lock(&lock);
+        (number ? store : decode)(14);
+        pthread_mutex_unlock(&lock);
+        fetch(46);
+    }
+    return NULL;
+}
+
+static void share_a_lock_in_two_places(void) { run_all(lock_in_two_places, 2); }
+
+static sem_t connections;
+
+// Two connections are enough for four threads, until `fetch` is gone.
+static void *use_a_connection(void *number) {
+    sleep_for((intptr_t)number * 18 * MS);
+    for (int round = 0; round < 6; round++) {
+        sem_wait(&connections);
+        store(26);
+        sem_post(&connections);
+        fetch(46);
+    }
+    return NULL;
+}
+
+static void share_connections(void) {
+    sem_init(&connections, 0, 2);
+    run_all(use_a_connection, 4);
+}
+
 static _Atomic int next_job;
 
-// A known miss: without the long job, the other thread would take its share of the short ones.
+// Without the long job, the other thread would take its share of the short ones.
 static void *take_jobs(void *unused) {
     for (int job; (job = next_job++) <= 10;) job == 0 ? fetch(400) : store(40);
     return NULL;
 }
 
 static void share_jobs(void) { run_all(take_jobs, 2); }
+
+static sem_t submitted, completed;
+
+static void *serve_jobs(void *unused) {
+    for (;;) {
+        sem_wait(&submitted);
+        if (next_job++ < 2) fetch(210);
+        else decode(12), store(11);
+        sem_post(&completed);
+    }
+    return NULL;
+}
+
+// The workers outlive two batches of jobs, and are idle before each.
+static void submit_to_a_pool(void) {
+    for (int i = 0; i < 3; i++) start(serve_jobs, 0);
+    for (int batch = 0; batch < 2; batch++) {
+        tick(10);
+        next_job = 0;
+        for (int job = 0; job < 11; job++) sem_post(&submitted);
+        for (int job = 0; job < 11; job++) sem_wait(&completed);
+    }
+}
+
+// As `xargs -P 2` does.
+static void fork_into_slots(void) {
+    for (int job = 0; job < 11; job++) {
+        if (job >= 2) wait(NULL);
+        if (fork() == 0) job == 0 ? fetch(380) : store(35), _exit(0);
+    }
+    while (wait(NULL) > 0) {}
+}
 
 static void *compute(void *unused) {
     for (int round = 0; round < 8; round++) fetch(55), spin_for(8 * MS);
@@ -135,6 +200,44 @@ static void stop_a_ticker(void) {
     pthread_join(ticker, NULL);
 }
 
+static void *load_and_tell(void *unused) {
+    name_thread("loader");
+    fetch(300), store(100);
+    is_over = 1;
+    return NULL;
+}
+
+static void poll_a_flag(void) {
+    start(load_and_tell, 0);
+    while (!is_over) tick(7);
+}
+
+FRAME void sleep_the_rest(int64_t nanos) {
+    if (nanos > 0) sleep_for(nanos);
+    NO_TAIL_CALL;
+}
+
+static void fill_periods(int64_t period, int64_t resolution) {
+    for (int round = 0; round < 16; round++) {
+        int64_t began = now();
+        fetch(14);
+        sleep_the_rest(period - (now() - began) / resolution * resolution);
+    }
+}
+
+static void fill_periods_exactly(void) { fill_periods(23 * MS, 1); }
+static void fill_periods_in_milliseconds(void) { fill_periods(25 * MS, MS); }
+
+static void fill_one_period(void) {
+    int64_t began = now();
+    fetch(120), fetch(120), store(20);
+    sleep_the_rest(began + 400 * MS - now());
+}
+
+static void loop_until_a_deadline(void) {
+    for (int64_t end = now() + 400 * MS; now() < end;) fetch(13), store(5);
+}
+
 FRAME void wait_for_deadline(int64_t deadline) {
     struct timespec time = {deadline / (1000 * MS), deadline % (1000 * MS)};
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL);
@@ -152,7 +255,11 @@ int main(int argc, char **argv) {
         void (*run)(void);
     } shapes[] = {{"fork", fork_and_join}, {"barrier", meet_at_a_barrier}, {"queue", bounded_queue},
                   {"lock", share_a_lock},  {"cpu", share_a_cpu},           {"ticker", stop_a_ticker},
-                  {"schedule", keep_a_schedule}, {"free-lock", share_a_free_lock}, {"jobs", share_jobs}};
+                  {"schedule", keep_a_schedule}, {"free-lock", share_a_free_lock}, {"jobs", share_jobs},
+                  {"two-places", share_a_lock_in_two_places}, {"connections", share_connections},
+                  {"pool", submit_to_a_pool}, {"slots", fork_into_slots}, {"poll", poll_a_flag},
+                  {"periods", fill_periods_exactly}, {"coarse-periods", fill_periods_in_milliseconds},
+                  {"one-period", fill_one_period}, {"deadline", loop_until_a_deadline}};
     if (argc > 2) removed = argv[2];
     int64_t began = now();
     for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++)

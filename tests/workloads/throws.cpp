@@ -13,11 +13,12 @@ __attribute__((noipa)) void forward(int request) { check(request); }
 }
 
 int main() {
-    int thrown = 0;
-    for (int request = 0; request < 10; request++) try {
-        shop::handle(request);
+    int thrown = 0, forwarded = 0;
+    for (int request = 0; request < 20; request++) try {
+        if (request < 10) shop::handle(request);
+        else shop::forward(request), ++forwarded;
     } catch (const std::exception &) {
         thrown++;
     }
-    std::printf("thrown %d\n", thrown);
+    std::printf("thrown %d\nforwarded %d\n", thrown, forwarded);
 }

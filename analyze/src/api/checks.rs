@@ -6,12 +6,12 @@ use offtrace_format::{Nanos, Text};
 
 use crate::base::error::Error;
 use crate::base::words::wall_clock;
-use crate::compute::analysis::Analysis;
+use crate::compute::common::analysis::Analysis;
 
 const MAX_NAMES_LISTED: usize = 8;
 
 pub fn require_wakeups(analysis: &Analysis) -> Result<(), Error> {
-    if analysis.catalog.any_recording_has("wakeups") || analysis.model.counts.wakeups > 0 {
+    if analysis.has_wakeups() {
         return Ok(());
     }
     Err(Error::NotRecorded(match analysis.catalog.any_recording_has("imported") {

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::results::Outcome;
 use crate::base::error::Error;
-use crate::compute::events::{Entry, EventLog};
+use crate::compute::tables::events::{Entry, EventLog};
 use crate::present::{views, warnings};
 use crate::query::options::{Input, Query};
 use crate::source::index::Source;
@@ -38,9 +38,5 @@ pub fn write(query: &Query, out: &mut dyn Write) -> Result<Outcome, Error> {
     warnings.extend(
         log.any_lost.then(|| "events were lost; record with a larger --buffer-size".into()),
     );
-    Ok(Outcome {
-        warnings,
-        is_whole: log.flaws.are_complete() && !log.any_lost,
-        is_above_threshold: false,
-    })
+    Ok(Outcome { warnings, is_whole: log.flaws.are_complete() && !log.any_lost, verdict: None })
 }

@@ -5,22 +5,25 @@ use std::path::Path;
 
 use offtrace_format::{Nanos, printable};
 
+use super::checks::require_threads;
 use super::open::{Opened, Shows};
 use super::results::Outcome;
-use super::summary::diagnose;
 use crate::base::error::{Error, path_text};
-use crate::base::interval::Interval;
 use crate::base::words::counted;
-use crate::compute::analysis::Analysis;
 use crate::compute::causes::context::Context;
-use crate::compute::pools::Pools;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::pools::Pools;
+use crate::compute::findings::diagnosis::Diagnosis;
+use crate::compute::findings::scan::Scanner;
 use crate::compute::spans::find::SpanFinder;
 use crate::compute::why::step::Vocabulary;
-use crate::present::export::fleet::dataset::{Dataset, Piece, Table};
-use crate::present::export::fleet::tables;
+use crate::present::export::fleet::dataset::{Dataset, Table};
+use crate::present::export::fleet::entry::{DumpEntry, DumpName};
+use crate::present::export::fleet::overlap::without;
+use crate::present::export::fleet::{settings, tables};
 use crate::present::export::parquet;
 use crate::query::options::{Input, Query};
-use crate::source::index::{RecordingIndex, Source};
+use crate::source::index::Source;
 use crate::source::stream;
 
 #[derive(Default)]
@@ -30,16 +33,24 @@ struct Counts {
     skipped: usize,
 }
 
+struct Exporter<'a> {
+    query: &'a Query,
+    settings: String,
+    dataset: Dataset,
+    outcome: Outcome,
+}
+
 pub fn write(query: &Query, folder: &Path, out: &mut dyn Write) -> Result<Outcome, Error> {
     if query.filter.has_window() {
         let cure = "the tables hold whole traces, so that a later run can tell what is new; leave out --from and --until";
         return Err(Error::Usage(cure.into()));
     }
-    let (inputs, mut dataset) = (traces(&query.inputs, folder)?, Dataset::open(folder)?);
-    let (mut outcome, mut counts) =
+    let (inputs, dataset) = (traces(&query.inputs, folder)?, Dataset::open(folder)?);
+    let (outcome, mut counts) =
         (Outcome { is_whole: true, ..Outcome::default() }, Counts::default());
+    let mut exporter = Exporter { query, settings: settings::of(query), dataset, outcome };
     for input in &inputs {
-        match add_trace(query, input, &mut dataset, &mut outcome) {
+        match exporter.add_trace(input) {
             Ok(true) => counts.added += 1,
             Ok(false) => counts.known += 1,
             Err(
@@ -54,16 +65,18 @@ pub fn write(query: &Query, folder: &Path, out: &mut dyn Write) -> Result<Outcom
             Err(error) => {
                 let (cause, name) = (error.to_string(), name(input));
                 let named = if cause.contains(&name) { cause } else { format!("{name}: {cause}") };
-                outcome.warnings.push(printable(&format!("skipped: {named}")).into_owned());
-                (outcome.is_whole, counts.skipped) = (false, counts.skipped + 1);
+                exporter.warn(&format!("skipped: {named}"));
+                // A host that does not run the program in question has lost nothing.
+                exporter.outcome.is_whole &= matches!(error, Error::NoMatch(_));
+                counts.skipped += 1;
             }
         }
     }
-    let Counts { added, known, skipped } = counts;
+    let (Counts { added, known, skipped }, outcome) = (counts, exporter.outcome);
     if added + known == 0 {
         let first = outcome.warnings.first().map(|it| format!(" ({it})")).unwrap_or_default();
         return Err(Error::NoMatch(format!(
-            "none of the inputs is a trace that can be read{first}"
+            "none of the inputs is a trace that can be exported{first}"
         )));
     }
     writeln!(out, "{} added, {known} there already, {skipped} skipped", counted(added, "trace"))?;
@@ -79,7 +92,7 @@ fn name(input: &Input) -> String {
 
 /// Folders are searched to any depth, since each host tends to have its own.
 fn traces(inputs: &[Input], output: &Path) -> Result<Vec<Input>, Error> {
-    let mut found = Vec::new();
+    let (mut found, own_folders) = (Vec::new(), Dataset::own_folders(output));
     for input in inputs {
         let folder = match input {
             Input::Path(folder) if folder.is_dir() => folder,
@@ -89,9 +102,9 @@ fn traces(inputs: &[Input], output: &Path) -> Result<Vec<Input>, Error> {
             }
         };
         let is_output = |entry: &walkdir::DirEntry| {
-            Table::ALL.iter().any(|table| {
-                same_file::is_same_file(entry.path(), output.join(table.name())).unwrap_or(false)
-            })
+            own_folders
+                .iter()
+                .any(|own| same_file::is_same_file(entry.path(), own).unwrap_or(false))
         };
         let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter();
         for entry in entries.filter_entry(|entry| entry.file_type().is_dir() && !is_output(entry)) {
@@ -105,58 +118,109 @@ fn traces(inputs: &[Input], output: &Path) -> Result<Vec<Input>, Error> {
     Ok(found)
 }
 
-/// Returns whether any of it was new.
-fn add_trace(
-    query: &Query,
-    input: &Input,
-    dataset: &mut Dataset,
-    outcome: &mut Outcome,
-) -> Result<bool, Error> {
-    let (name, mut is_new) = (name(input), false);
-    for source in Source::open(std::slice::from_ref(input))?.by_recording() {
-        let is_known = |it: &RecordingIndex| dataset.missing(&it.header, it.interval()).is_empty();
-        if source.recordings.values().all(is_known) {
-            continue;
+impl Exporter<'_> {
+    /// Returns whether any of it was new.
+    fn add_trace(&mut self, input: &Input) -> Result<bool, Error> {
+        let (trace, source) = (name(input), Source::open(std::slice::from_ref(input))?);
+        let (mut is_whole, mut added) = (source.flaws.are_complete(), Vec::new());
+        for source in source.by_recording() {
+            let Some(index) = source.recordings.values().next() else { continue };
+            let name = DumpName::new(index.header.recording, index.interval());
+            // Only reading tells whether a copy is better than one that was damaged.
+            if let Some(known) = self.exported(&name)?.filter(|known| !known.is_damaged) {
+                is_whole &= known.is_whole;
+                added.push(false);
+                continue;
+            }
+            let Opened { model, mut symbolizer, .. } =
+                Opened::of(source, self.query, Shows::CAUSES)?;
+            let side = (&model, symbolizer.of(&model.dictionary));
+            is_whole &= model.is_whole();
+            added.extend(
+                self.add_recording(&Analysis::new(&self.query.filter, side, &[side])?, &trace)?,
+            );
         }
-        let Opened { model, mut symbolizer, .. } = Opened::of(source, query, Shows::CAUSES)?;
-        let side = (&model, symbolizer.of(&model.dictionary));
-        if !model.is_whole() {
-            outcome.is_whole = false;
-            let warning = format!("{name} is cut or damaged, or lost time; see `analyze info`");
-            outcome.warnings.push(printable(&warning).into_owned());
+        if added.is_empty() {
+            return Err(Error::NotRecorded(
+                "the trace ends before any recorded time; copy it from the host again",
+            ));
+        } else if !is_whole {
+            self.outcome.is_whole = false;
+            self.warn(&format!("{trace} is cut or damaged, or lost time; see `analyze info`"));
         }
-        is_new |= add_recording(&Analysis::new(&query.filter, side, &[side])?, &name, dataset)?;
+        Ok(added.contains(&true))
     }
-    Ok(is_new)
+
+    /// Fails if its rows are not those that are now asked for.
+    fn exported(&self, name: &DumpName) -> Result<Option<DumpEntry>, Error> {
+        match self.dataset.exported(name)? {
+            Some(known) if known.settings != self.settings => Err(Error::ExportedOtherwise {
+                settings: printable(&known.settings).into_owned(),
+                file: known.file_name(),
+            }),
+            known => Ok(known),
+        }
+    }
+
+    /// Returns whether any of it was new, unless it holds no time.
+    fn add_recording(&mut self, analysis: &Analysis, trace: &str) -> Result<Option<bool>, Error> {
+        let (model, mut recordings) = (analysis.model, analysis.catalog.recordings.values());
+        let Some(recording) = recordings.find(|it| !it.analyzed().is_empty()) else {
+            return Ok(None);
+        };
+        require_threads(analysis)?;
+        let name = DumpName::new(recording.header.recording, recording.analyzed());
+        let is_damaged = !model.flaws.are_complete() || model.counts.gap > Nanos::ZERO;
+        let neighbours = self.dataset.neighbours(&name)?;
+        if self.exported(&name)?.is_some_and(|known| is_damaged || !known.is_damaged)
+            || without(name.time(), neighbours.fixed.clone()).is_empty()
+        {
+            return Ok(Some(false));
+        }
+        let is_otherwise =
+            |it: &&DumpEntry| it.settings != self.settings && self.dataset.has_files(it);
+        if let Some(other) = neighbours.dumps.iter().find(is_otherwise) {
+            self.warn(&format!(
+                "{trace} shares time with {}, which was exported with {}; that time is in the tables only once",
+                other.trace, other.settings
+            ));
+        }
+
+        let (vocabulary, pools) = (Vocabulary::new(analysis), &Pools::new(analysis.catalog));
+        let context = &Context::new(analysis, &vocabulary);
+        let dump = DumpEntry {
+            name,
+            host: recording.header.host.to_utf8(),
+            trace: trace.to_owned(),
+            labels: parquet::labels(recording),
+            start_unix: recording.header.start_unix,
+            settings: self.settings.clone(),
+            is_damaged,
+            is_whole: model.is_whole(),
+            findings: tables::finding_entries(
+                analysis,
+                pools,
+                &diagnose(analysis, context, pools)?,
+            ),
+        };
+        let (finder, times) =
+            (SpanFinder::new(analysis, context, pools, None)?, neighbours.own_times(&dump));
+        self.dataset.add(&dump, |table, out| match table {
+            Table::Waits => parquet::write_within(analysis, &times, out),
+            Table::Spans => tables::spans(analysis, &finder, trace, &times, out),
+            Table::Findings => Ok(tables::findings(&dump, &neighbours, out)?),
+        })?;
+        Ok(Some(!times.is_empty()))
+    }
+
+    fn warn(&mut self, warning: &str) {
+        self.outcome.warnings.push(printable(warning).into_owned());
+    }
 }
 
-fn add_recording(analysis: &Analysis, trace: &str, dataset: &mut Dataset) -> Result<bool, Error> {
-    let (vocabulary, pools) = (Vocabulary::new(analysis), &Pools::new(analysis.catalog));
-    let context = &Context::new(analysis, &vocabulary);
-    let (finder, diagnosis) =
-        (SpanFinder::new(analysis, context, pools, None)?, diagnose(analysis, context, pools)?);
-    let mut is_new = false;
-    for recording in analysis.catalog.recordings.values() {
-        let missing = dataset.missing(&recording.header, recording.analyzed());
-        for &time in &missing {
-            let piece = Piece { header: &recording.header, time };
-            // What ends at a border belongs to the piece before it.
-            let ends = Interval { start: time.start + Nanos(1), end: time.end + Nanos(1) };
-            // The trace that the next piece came from began inside such a span, and did not see it.
-            let is_left_over = |span: Interval| {
-                time.contains(span.start)
-                    && !missing.iter().any(|it| it.contains(span.end - Nanos(1)))
-            };
-            let is_new_span = |span: Interval| ends.contains(span.end) || is_left_over(span);
-            dataset.add(piece, |table, out| match table {
-                Table::Waits => parquet::write_within(analysis, time, out),
-                Table::Spans => tables::spans(analysis, &finder, (trace, is_new_span), out),
-                Table::Findings => {
-                    tables::findings(analysis, pools, &diagnosis, (trace, ends), out)
-                }
-            })?;
-            is_new = true;
-        }
-    }
-    Ok(is_new)
+/// The findings of the summary, each with its stalls.
+fn diagnose(analysis: &Analysis, context: &Context, pools: &Pools) -> Result<Diagnosis, Error> {
+    let mut scanner = Scanner::new(analysis, context, pools)?;
+    scanner.keeps_stalls = true;
+    Diagnosis::new(analysis, &scanner, (analysis.reduce(&scanner)?, Default::default()))
 }

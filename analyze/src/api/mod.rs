@@ -1,4 +1,4 @@
-//! The released facade: runs the stages for each view.
+//! The public facade: runs the stages for each view.
 
 mod checks;
 mod compare;
@@ -13,5 +13,7 @@ mod spans;
 mod stacks;
 mod summary;
 mod tables;
+mod tasks;
 pub mod view;
+pub mod watch;
 mod what_if;

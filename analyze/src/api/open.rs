@@ -5,9 +5,9 @@ use offtrace_format::{Nanos, printable};
 use super::results::Outcome;
 use crate::base::error::Error;
 use crate::base::interval::Interval;
-use crate::compute::analysis::Analysis;
-use crate::compute::quality::Quality;
-use crate::compute::selection;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::selection;
+use crate::compute::profiles::quality::Quality;
 use crate::model::build::build;
 use crate::model::store::{Model, Scope};
 use crate::present::warnings;
@@ -21,15 +21,18 @@ use crate::stacks::symbolize::symbolizer::Symbolizer;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Shows {
     pub wakers: bool,
+    pub requests: bool,
     /// The shortest run that it needs.
     pub runs: Option<Nanos>,
 }
 
 impl Shows {
-    pub const WAKERS: Self = Self { wakers: true, runs: None };
+    pub const WAKERS: Self = Self { wakers: true, requests: false, runs: None };
+    pub const SPANS: Self = Self { requests: true, ..Self::WAKERS };
     /// Runs only tell who had a CPU, and the shortest add little to that.
-    pub const CAUSES: Self = Self { wakers: true, runs: Some(Nanos(20_000)) };
-    pub const EVERYTHING: Self = Self { wakers: true, runs: Some(Nanos(1)) };
+    pub const CAUSES: Self = Self { runs: Some(Nanos(20_000)), ..Self::SPANS };
+    pub const EVERYTHING: Self = Self { runs: Some(Nanos(1)), ..Self::SPANS };
+    pub const SLICES: Self = Self { requests: false, ..Self::EVERYTHING };
 }
 
 /// What an [`Analysis`] borrows.
@@ -63,6 +66,7 @@ impl Opened {
             lengths,
             estimates: !query.stacks.no_estimate,
             wants_late_wakers: shows.wakers,
+            wants_requests: shows.requests,
             min_run: shows.runs.unwrap_or(Nanos::MAX),
         };
         Ok(Self { model: build(&source, scope, &query.progress)?, source, symbolizer })
@@ -87,7 +91,7 @@ pub fn outcome(
 ) -> Outcome {
     let warnings = warnings::common(analysis, quality).into_iter().chain(more);
     let warnings = warnings.map(|warning| printable(&warning).into_owned()).collect();
-    Outcome { warnings, is_whole: analysis.model.is_whole(), is_above_threshold: false }
+    Outcome { warnings, is_whole: analysis.model.is_whole(), verdict: None }
 }
 
 pub fn window(filter: &Filter, source: &Source) -> Result<Window, Error> {

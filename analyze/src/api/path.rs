@@ -11,21 +11,25 @@ use super::summary::diagnose;
 use super::tables::Paged;
 use crate::base::error::Error;
 use crate::base::interval::Interval;
-use crate::compute::analysis::Analysis;
 use crate::compute::causes::context::Context;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::pools::Pools;
 use crate::compute::findings::diagnosis::Diagnosis;
-use crate::compute::flame::of_lines;
-use crate::compute::lines::lines;
+use crate::compute::findings::scan::Scanner;
+use crate::compute::findings::trigger;
+use crate::compute::path::hosts::path_across_hosts;
 use crate::compute::path::step::story;
 use crate::compute::path::subject::{self, Scope, Subject};
-use crate::compute::path::walk::{MAX_STEPS, Path, path};
-use crate::compute::pools::Pools;
-use crate::compute::profile::Profile;
-use crate::compute::quality::Quality;
-use crate::compute::trigger;
+use crate::compute::path::walk::{MAX_STEPS, Path};
+use crate::compute::profiles::flame::of_lines;
+use crate::compute::profiles::lines::lines;
+use crate::compute::profiles::profile::Profile;
+use crate::compute::profiles::quality::Quality;
 use crate::compute::why::step::Vocabulary;
+use crate::present::render::page::Block;
 use crate::present::{views, warnings};
 use crate::query::choices::{Format, Weight};
+use crate::query::moment::Moment;
 use crate::query::options::{Filter, Query};
 use crate::query::path::CriticalPath;
 use crate::source::index::Source;
@@ -34,7 +38,7 @@ use crate::source::index::Source;
 const STORY_ROWS: u64 = 25;
 
 pub fn page(query: &Query, asked: &CriticalPath, format: Format) -> Paged {
-    with_path(query, asked, |analysis, path, _, mut outcome| {
+    with_path(query, asked, |analysis, path, _, parts, mut outcome| {
         let is_for_people = format == Format::Table;
         let told = is_for_people
             .then(|| story(&path.steps, Nanos(path.subject.time.length().0 / STORY_ROWS)));
@@ -43,10 +47,10 @@ pub fn page(query: &Query, asked: &CriticalPath, format: Format) -> Paged {
                 "the path has over {MAX_STEPS} steps, so the smallest are merged and named after their largest part; the sums are exact"
             ));
         }
-        Ok((
-            views::path::page(analysis, path, told.as_ref().unwrap_or(&path.steps), is_for_people),
-            outcome,
-        ))
+        let mut page =
+            views::path::page(analysis, path, told.as_ref().unwrap_or(&path.steps), is_for_people);
+        page.extend(parts);
+        Ok((page, outcome))
     })
 }
 
@@ -56,7 +60,7 @@ pub fn stacks(
     (weight, is_drawn): (Weight, bool),
     out: &mut dyn Write,
 ) -> Result<Outcome, Error> {
-    with_path(query, asked, |analysis, path, profile, mut outcome| {
+    with_path(query, asked, |analysis, path, profile, _, mut outcome| {
         let lines = lines(profile, weight, false);
         require_match(analysis, !lines.is_empty())?;
         if !is_drawn {
@@ -78,28 +82,35 @@ pub fn stacks(
 fn with_path<T>(
     query: &Query,
     asked: &CriticalPath,
-    view: impl FnOnce(&Analysis, &Path, &Profile, Outcome) -> Result<T, Error>,
+    view: impl FnOnce(&Analysis, &Path, &Profile, Vec<Block>, Outcome) -> Result<T, Error>,
 ) -> Result<T, Error> {
     with_analysis(query, Shows::CAUSES, |analysis, source| {
         require_threads(analysis)?;
         require_wakeups(analysis)?;
         let vocabulary = Vocabulary::new(analysis);
         let context = &Context::new(analysis, &vocabulary);
-        let (subject, warning) = match (asked.span, asked.at.is_some() || asked.at_clock.is_some())
-        {
-            (Some(id), _) => {
-                let cure = "the trace has no such span; `analyze spans` lists the slowest";
-                (subject::span(analysis, id).ok_or_else(|| Error::NoMatch(cure.into()))?, None)
-            }
-            (None, true) => wait_at(analysis, context, source, asked)?,
-            (None, false) => (default_subject(analysis, context)?, None),
+        let mut parts = Vec::new();
+        let (subject, warning) = match asked {
+            &CriticalPath::Span(id) => match subject::request(analysis, context, id)? {
+                Some((subject, breakdown, directory)) => {
+                    parts = views::parts::of_request(analysis, &directory, &breakdown);
+                    (subject, None)
+                }
+                None => {
+                    let cure = "the trace has no such span; `analyze spans` lists the slowest";
+                    (subject::span(analysis, id).ok_or_else(|| Error::NoMatch(cure.into()))?, None)
+                }
+            },
+            CriticalPath::At(at) => wait_at(analysis, context, source, at)?,
+            CriticalPath::Auto => (default_subject(analysis, context)?, None),
         };
-        let path = path(analysis, context, subject)?;
+        let path = path_across_hosts(analysis, context, subject)?;
         let profile = path.profile(analysis);
         view(
             analysis,
             &path,
             &profile,
+            parts,
             outcome(analysis, &Quality::of(analysis, &profile), warning),
         )
     })
@@ -109,12 +120,9 @@ fn wait_at(
     analysis: &Analysis,
     context: &Context,
     source: &Source,
-    asked: &CriticalPath,
+    at: &Moment,
 ) -> Result<(Subject, Option<String>), Error> {
-    let moment = window(
-        &Filter { from: asked.at, from_clock: asked.at_clock.clone(), ..Filter::default() },
-        source,
-    )?;
+    let moment = window(&Filter { from: Some(at.clone()), ..Filter::default() }, source)?;
     let first = analysis.catalog.recordings.values().next().map(|first| first.header.start_unix);
     let found =
         subject::wait_at(analysis, context, moment.from_unix.or(first).unwrap_or_default())?;
@@ -138,14 +146,20 @@ fn default_subject(analysis: &Analysis, context: &Context) -> Result<Subject, Er
     } else if let Some(command) = subject::command(analysis).filter(|it| !it.time.is_empty()) {
         return Ok(command);
     }
-    let Diagnosis { findings, extremes, .. } = diagnose(analysis, context, pools)?;
+    let Diagnosis { findings, extremes, .. } =
+        diagnose(analysis, &Scanner::new(analysis, context, pools)?)?;
     let longest = extremes
         .stall
         .or(extremes.wait)
         .map(|it| (it.thread, Interval { start: it.start, end: it.end }));
     Ok(match findings.first().map(|worst| (worst.longest.thread, worst.longest.time)).or(longest) {
         Some((thread, time)) if !filter.has_window() => {
-            Subject { scope: Scope::WorstStall, thread, time }
+            let is_request = findings.first().is_some_and(|worst| worst.requests.is_some());
+            Subject {
+                scope: if is_request { Scope::Span } else { Scope::WorstStall },
+                thread,
+                time,
+            }
         }
         worst => worst.map_or(longest_lived, |(thread, _)| subject::thread(catalog, thread)),
     })

@@ -2,22 +2,22 @@
 
 use offtrace_format::{Nanos, Pid, Text, Tid};
 
+use crate::query::diff::Verdict;
+
 /// What there is to say beside the result.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Outcome {
     /// What makes the result less than the whole truth, each as one printable line with its cure.
     pub warnings: Vec<String>,
     /// No time was lost, and no input is cut or damaged.
     pub is_whole: bool,
-    /// The total grew by more than [`Diff::threshold_percent`](crate::Diff::threshold_percent).
-    pub is_above_threshold: bool,
+    /// That of a comparison with a threshold.
+    pub verdict: Option<Verdict>,
 }
 
 /// One thread's time: `observed` is the sum of `on_cpu`, `blocked`, `runnable` and `unknown`.
 /// Filters on waits change the fields from `waits` on, and never those.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ThreadSummary {
     /// Its process.
     pub pid: Pid,

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use super::open::{Shows, with_analysis};
 use super::results::{Outcome, ThreadSummary};
-use super::view::{Kind, View};
-use super::{compare, dump, path, report, spans, stacks, summary, tables, what_if};
+use super::view::{Stacks, View};
+use super::{compare, dump, path, report, spans, stacks, summary, tables, tasks, what_if};
 use crate::base::error::Error;
 use crate::model::catalog::Parts;
 use crate::query::options::Query;
@@ -13,31 +13,43 @@ use crate::query::options::Query;
 impl Query {
     /// Analyzes the inputs and writes `view` to `out`.
     pub fn write(&self, view: &View, out: &mut dyn Write) -> Result<Outcome, Error> {
-        let (format, (page, outcome)) = match view.0 {
-            Kind::Folded { weight, wakers } => return stacks::folded(self, weight, wakers, out),
-            Kind::Flamegraph { weight, wakers } => {
-                return stacks::flamegraph(self, weight, wakers, out);
+        let (format, (page, outcome)) = match *view {
+            View::Folded(Stacks::OfPath(ref path), weight) => {
+                return path::stacks(self, path, (weight, false), out);
             }
-            Kind::Export(ref export) => return stacks::export(self, export, out),
-            Kind::Dump => return dump::write(self, out),
-            Kind::Report(weight) => return report::write(self, weight, out),
-            Kind::Diff(ref diff) => return compare::write(self, diff, out),
-            Kind::PathStacks { ref path, weight, is_drawn } => {
-                return path::stacks(self, path, (weight, is_drawn), out);
+            View::Flamegraph(Stacks::OfPath(ref path), weight) => {
+                return path::stacks(self, path, (weight, true), out);
             }
-            Kind::Summary(format) => (format, summary::summary(self)?),
-            Kind::Path(ref path, format) => (format, path::page(self, path, format)?),
-            Kind::Spans(ref name, format) => (format, spans::page(self, name.as_ref(), format)?),
-            Kind::WhatIf(ref asked, format) => (format, what_if::page(self, asked)?),
-            Kind::Top { by, weight, limit, format } => {
+            View::Folded(Stacks::OfTasks, weight) => {
+                return tasks::stacks(self, weight, false, out);
+            }
+            View::Flamegraph(Stacks::OfTasks, weight) => {
+                return tasks::stacks(self, weight, true, out);
+            }
+            View::Folded(ref of, weight) => {
+                return stacks::folded(self, weight, matches!(of, Stacks::WithWakers), out);
+            }
+            View::Flamegraph(ref of, weight) => {
+                return stacks::flamegraph(self, weight, matches!(of, Stacks::WithWakers), out);
+            }
+            View::Export(ref export) => return stacks::export(self, export, out),
+            View::Dump => return dump::write(self, out),
+            View::Report(weight) => return report::write(self, weight, out),
+            View::Diff(ref diff) => return compare::write(self, diff, out),
+            View::Summary(format) => (format, summary::summary(self)?),
+            View::Path(ref path, format) => (format, path::page(self, path, format)?),
+            View::Spans(ref name, format) => (format, spans::page(self, name.as_ref(), format)?),
+            View::WhatIf(ref asked, format) => (format, what_if::page(self, asked)?),
+            View::Top { by, weight, limit, format } => {
                 (format, tables::top(self, by, weight, limit)?)
             }
-            Kind::Longest { limit, format } => (format, tables::longest(self, limit)?),
-            Kind::Threads(format) => (format, tables::threads(self)?),
-            Kind::Processes(format) => (format, tables::processes(self)?),
-            Kind::Histogram(format) => (format, tables::histogram(self)?),
-            Kind::Why(format) => (format, tables::why(self, format)?),
-            Kind::Info(format) => (format, tables::info(self)?),
+            View::Longest { limit, format } => (format, tables::longest(self, limit)?),
+            View::Tasks { limit, format } => (format, tasks::page(self, limit)?),
+            View::Threads(format) => (format, tables::threads(self)?),
+            View::Processes(format) => (format, tables::processes(self)?),
+            View::Histogram(format) => (format, tables::histogram(self)?),
+            View::Why(format) => (format, tables::why(self, format)?),
+            View::Info(format) => (format, tables::info(self)?),
         };
         tables::write(&page, format, out)?;
         Ok(outcome)

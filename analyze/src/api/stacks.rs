@@ -10,11 +10,15 @@ use super::tables::matching_profile;
 use crate::base::error::Error;
 use crate::base::limits;
 use crate::base::words::{percent, share};
-use crate::compute::analysis::Analysis;
-use crate::compute::flame::of_lines;
-use crate::compute::lines::{Line, lines};
-use crate::compute::profile::{Facet, Grouping, profile};
-use crate::compute::quality::Quality;
+use crate::compute::causes::context::Context;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::profiles::flame::of_lines;
+use crate::compute::profiles::lines::{Line, lines};
+use crate::compute::profiles::profile::{Facet, Grouping, profile};
+use crate::compute::profiles::quality::Quality;
+use crate::compute::requests::joins::Joins;
+use crate::compute::requests::tracker::each_request;
+use crate::compute::why::step::Vocabulary;
 use crate::present::export::{firefox, parquet, perfetto, perfview, pprof, speedscope};
 use crate::present::{views, warnings};
 use crate::query::choices::{Export, Weight};
@@ -26,7 +30,7 @@ pub fn folded(
     wakers: bool,
     out: &mut dyn Write,
 ) -> Result<Outcome, Error> {
-    with_analysis(query, Shows { wakers, runs: None }, |analysis, _| {
+    with_analysis(query, Shows { wakers, ..Shows::default() }, |analysis, _| {
         let (lines, mut outcome) = weighted_lines(analysis, Grouping::Recording, weight, wakers)?;
         outcome.warnings.extend(warnings::of_weight(analysis.model, weight));
         views::stacks::folded(analysis, &lines, weight, out)?;
@@ -40,7 +44,7 @@ pub fn flamegraph(
     wakers: bool,
     out: &mut dyn Write,
 ) -> Result<Outcome, Error> {
-    with_analysis(query, Shows { wakers, runs: None }, |analysis, _| {
+    with_analysis(query, Shows { wakers, ..Shows::default() }, |analysis, _| {
         let (lines, mut outcome) = weighted_lines(analysis, Grouping::Recording, weight, wakers)?;
         if lines.is_empty() {
             let cure = "the trace has no such time to draw; `analyze threads` shows what it has";
@@ -60,7 +64,7 @@ pub fn export(query: &Query, export: &Export, out: &mut dyn Write) -> Result<Out
         Export::Perfetto => Shows::EVERYTHING,
         // Without the waits around them, runs would be most of a filtered profile.
         Export::Firefox if query.filter.selects_waits() => Shows::default(),
-        Export::Firefox => Shows::EVERYTHING,
+        Export::Firefox => Shows::SLICES,
         Export::Parquet => Shows::WAKERS,
         Export::Perfview(_) | Export::Pprof(_) | Export::Speedscope(_) => Shows::default(),
     };
@@ -85,7 +89,7 @@ pub fn export(query: &Query, export: &Export, out: &mut dyn Write) -> Result<Out
         _ => {
             let profile = matching_profile(analysis, Grouping::Recording)?;
             let warning = match export {
-                Export::Perfetto => perfetto::write(analysis, out)?,
+                Export::Perfetto => perfetto::write(analysis, &joins(analysis)?, out)?,
                 Export::Firefox => {
                     limits::check_for_firefox(profile.waits().map(|it| it.2.whole.count).sum())?;
                     firefox::write(analysis, out).map(|()| None)?
@@ -95,6 +99,18 @@ pub fn export(query: &Query, export: &Export, out: &mut dyn Write) -> Result<Out
             Ok(outcome(analysis, &Quality::of(analysis, &profile), warning))
         }
     })
+}
+
+/// The calls from one recording into another.
+fn joins(analysis: &Analysis) -> Result<Joins, Error> {
+    let mut joins = Joins::default();
+    if analysis.catalog.recordings.len() > 1 {
+        let vocabulary = Vocabulary::new(analysis);
+        each_request(analysis.model, &Context::new(analysis, &vocabulary), |request| {
+            joins.add(request)
+        })?;
+    }
+    Ok(joins)
 }
 
 fn weighted_lines(

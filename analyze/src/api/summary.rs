@@ -4,18 +4,18 @@ use super::checks::require_match;
 use super::open::{Shows, outcome, with_analysis};
 use super::tables::Paged;
 use crate::base::error::Error;
-use crate::compute::analysis::Analysis;
 use crate::compute::causes::context::Context;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::pools::Pools;
 use crate::compute::findings::diagnosis::Diagnosis;
 use crate::compute::findings::scan::Scanner;
-use crate::compute::longest::ExtremesReducer;
 use crate::compute::path::jobs::jobs;
-use crate::compute::pools::Pools;
-use crate::compute::profile::{Grouping, profile};
-use crate::compute::quality::Quality;
+use crate::compute::profiles::profile::{Grouping, profile};
+use crate::compute::profiles::quality::Quality;
 use crate::compute::summary::Summary;
+use crate::compute::tables::longest::ExtremesReducer;
 use crate::compute::why::step::Vocabulary;
-use crate::present::views::findings::evidence::inputs_text;
+use crate::present::views::commands::Commands;
 use crate::present::views::summary::SummaryView;
 use crate::query::options::Query;
 
@@ -29,19 +29,23 @@ pub fn summary(query: &Query) -> Paged {
         // With many threads it is as large as the segments that are loaded next.
         drop(profile);
         let context = &Context::new(analysis, vocabulary);
+        let scanner = &Scanner::new(analysis, context, pools)?;
         let summary =
-            &outline.complete(diagnose(analysis, context, pools)?, jobs(analysis, context)?);
-        let (outcome, inputs) = (outcome(analysis, &quality, None), &inputs_text(&query.inputs));
-        let view = SummaryView { analysis, vocabulary, pools, summary, inputs };
+            &outline.complete(analysis, diagnose(analysis, scanner)?, jobs(analysis, context)?);
+        let outcome = outcome(analysis, &quality, None);
+        let commands = Commands { query, catalog: analysis.catalog };
+        let view = SummaryView {
+            analysis,
+            vocabulary,
+            pools,
+            summary,
+            services: &scanner.services,
+            commands,
+        };
         Ok((view.page(&outcome.warnings), outcome))
     })
 }
 
-pub fn diagnose(analysis: &Analysis, context: &Context, pools: &Pools) -> Result<Diagnosis, Error> {
-    let scanner = Scanner::new(analysis, context, pools)?;
-    Diagnosis::new(
-        analysis,
-        &scanner,
-        analysis.reduce(&(&scanner, &ExtremesReducer::new(analysis)))?,
-    )
+pub fn diagnose(analysis: &Analysis, scanner: &Scanner) -> Result<Diagnosis, Error> {
+    Diagnosis::new(analysis, scanner, analysis.reduce(&(scanner, &ExtremesReducer::new(analysis)))?)
 }

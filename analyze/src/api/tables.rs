@@ -6,15 +6,17 @@ use super::checks::{require_match, require_threads, require_wakeups};
 use super::open::{Shows, outcome, with_analysis};
 use super::results::Outcome;
 use crate::base::error::Error;
-use crate::compute::analysis::Analysis;
-use crate::compute::histogram::HistogramReducer;
-use crate::compute::longest::LongestReducer;
-use crate::compute::profile::{Grouping, Profile, profile};
-use crate::compute::quality::Quality;
-use crate::compute::threads::{ThreadWaits, ThreadsReducer};
+use crate::compute::common::analysis::Analysis;
+use crate::compute::profiles::profile::{Grouping, Profile, profile};
+use crate::compute::profiles::quality::Quality;
+use crate::compute::profiles::top;
+use crate::compute::tables::histogram::HistogramReducer;
+use crate::compute::tables::longest::LongestReducer;
+use crate::compute::tables::processes;
+use crate::compute::tables::programs::programs;
+use crate::compute::tables::threads::{ThreadWaits, ThreadsReducer};
 use crate::compute::why::chains::ChainsReducer;
 use crate::compute::why::step::Vocabulary;
-use crate::compute::{processes, top};
 use crate::model::build::build;
 use crate::model::store::Scope;
 use crate::present::render::page::{Block, Page};
@@ -45,9 +47,12 @@ pub fn top(query: &Query, by: By, weight: Weight, limit: usize) -> Paged {
     if by.is_about_waits() && matches!(weight, Weight::OnCpu | Weight::Wall) {
         return Err(Error::Usage(format!("running time has no {}; leave out --weight", by.noun())));
     }
+    if by == By::Program {
+        return top_programs(query, weight, limit);
+    }
     with_analysis(
         query,
-        Shows { wakers: matches!(by, By::Waker | By::Holder), runs: None },
+        Shows { wakers: matches!(by, By::Waker | By::Holder), ..Shows::default() },
         |analysis, _| {
             let profile = top::profile_for(analysis, by)?;
             require_match(analysis, profile.rows().any(|(key, _)| key.activity.has(weight)))?;
@@ -65,6 +70,23 @@ pub fn top(query: &Query, by: By, weight: Weight, limit: usize) -> Paged {
             Ok((page, outcome(analysis, &Quality::of(analysis, &profile), unsampled)))
         },
     )
+}
+
+fn top_programs(query: &Query, weight: Weight, limit: usize) -> Paged {
+    check_programs(query, weight)?;
+    with_analysis(query, Shows::default(), |analysis, _| {
+        require_threads(analysis)?;
+        let page =
+            views::programs::top_page(&programs(analysis), analysis.catalog.duration(), limit);
+        Ok((page, outcome(analysis, &Quality::for_filters(analysis)?, None)))
+    })
+}
+
+pub fn check_programs(query: &Query, weight: Weight) -> Result<(), Error> {
+    let is_fitting =
+        matches!(weight, Weight::OffCpu | Weight::Wall) && !query.filter.selects_waits();
+    let cure = "--by program sums wall-clock time; leave out --weight, and the filters on waits and stacks";
+    is_fitting.then_some(()).ok_or(Error::Usage(cure.into()))
 }
 
 pub fn longest(query: &Query, limit: usize) -> Paged {
@@ -85,10 +107,7 @@ pub fn threads(query: &Query) -> Paged {
 pub fn processes(query: &Query) -> Paged {
     with_analysis(query, Shows::default(), |analysis, _| {
         let (waits, outcome) = thread_waits(analysis)?;
-        Ok((
-            views::processes::page(analysis, processes::tree(analysis), &waits, usize::MAX),
-            outcome,
-        ))
+        Ok((views::processes::full_page(analysis, processes::tree(analysis), &waits), outcome))
     })
 }
 

@@ -1,14 +1,14 @@
-//! `what-if`: what removing a wait would gain.
+//! `what-if`: what removing a wait or a step would gain.
 
 use super::checks::{require_threads, require_wakeups};
 use super::open::{Shows, outcome, with_analysis};
 use super::spans::quality;
 use super::tables::Paged;
 use crate::base::error::Error;
-use crate::compute::analysis::Analysis;
 use crate::compute::causes::context::Context;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::pools::Pools;
 use crate::compute::path::subject::{self, Subject};
-use crate::compute::pools::Pools;
 use crate::compute::replay::predict::{Goal, predict};
 use crate::compute::spans::find::SpanFinder;
 use crate::compute::why::step::Vocabulary;
@@ -33,13 +33,13 @@ pub fn page(query: &Query, asked: &WhatIf) -> Paged {
         {
             Some(subject) => Goal::WallTime(subject),
             None => {
-                finder = SpanFinder::new(analysis, context, pools, asked.name.as_ref())?;
+                finder = SpanFinder::of_threads(analysis, context, pools, asked.name.as_ref())?;
                 Goal::Spans(&finder)
             }
         };
         let prediction = &predict(analysis, (context, pools), asked, goal)?;
         let view = WhatIfView { analysis, pools, asked, goal, prediction };
-        Ok((view.page(), outcome(analysis, &quality(analysis)?, view.warning())))
+        Ok((view.page(), outcome(analysis, &quality(analysis)?, None)))
     })
 }
 

@@ -6,7 +6,6 @@ use offtrace_format::{ReadError, Text};
 
 /// The analyzer's failures. Each prints as one line.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// An input cannot be opened.
     #[error("cannot open {path}: {source}; {}", open_cure(source))]
@@ -39,6 +38,16 @@ pub enum Error {
     /// A prediction from this trace would mean nothing.
     #[error("no prediction can be made from this trace: {0}")]
     Unpredictable(String),
+    /// A fleet's tables hold a trace under other filters.
+    #[error(
+        "the tables hold this trace with {settings}; export it to another folder, or delete waits/{file} first"
+    )]
+    ExportedOtherwise {
+        /// The filters and stack options of that export.
+        settings: String,
+        /// Its file in each table.
+        file: String,
+    },
     /// The query contradicts itself.
     #[error("{0}")]
     Usage(String),

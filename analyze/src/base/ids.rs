@@ -31,7 +31,7 @@ macro_rules! positions {
 }
 
 positions!(RecordingIx, ProcessIx, ThreadIx, OutsiderIx, TargetIx, ModuleIx, LocationIx, StackIx);
-positions!(SocketIx, NameIx, PoolIx, SignatureIx, NodeIx, GroupIx);
+positions!(SocketIx, NameIx, PoolIx, SignatureIx, NodeIx, GroupIx, ServiceIx);
 
 /// A list that only its own kind of position can index. It never shrinks, so positions stay valid.
 #[derive(Debug)]

@@ -4,7 +4,7 @@ use bincode::{Decode, Encode};
 use offtrace_format::Nanos;
 
 /// From `start` up to, and without, `end`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Encode, Decode)]
 pub struct Interval {
     pub start: Nanos,
     pub end: Nanos,

@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 use offtrace_format::{Nanos, printable};
 
+/// Between a caller and its callee.
+pub const ARROW: &str = " → ";
+
 pub fn share(part: Nanos, whole: Nanos) -> f64 {
     if whole == Nanos::ZERO { 0.0 } else { part.0 as f64 / whole.0 as f64 }
 }
@@ -35,6 +38,20 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
         _ => "s",
     };
     format!("{} {noun}{ending}", grouped(count))
+}
+
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        ..1024 => format!("{bytes} B"),
+        1024..0x10_0000 => format!("{:.0} KiB", bytes as f64 / 1024.0),
+        0x10_0000..0x4000_0000 => format!("{:.0} MiB", bytes as f64 / f64::from(1 << 20)),
+        _ => format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
+    }
+}
+
+/// So many in this time are so many in a second.
+pub fn per_second(count: u64, time: Nanos) -> u64 {
+    (count as f64 * 1e9 / time.0.max(1) as f64).round() as u64
 }
 
 pub fn shortened(text: &str, max_characters: usize) -> String {

@@ -7,18 +7,19 @@ use indexmap::IndexMap;
 use offtrace_format::Nanos;
 use rustc_hash::FxHashSet;
 
-use super::activity::runnable_reason;
-use super::analysis::Analysis;
-use super::findings::diagnosis::Diagnosis;
-use super::findings::finding::Finding;
-use super::longest::Extremes;
-use super::path::jobs::Jobs;
-use super::pools::Pools;
-use super::profile::Profile;
-use super::trigger::Fired;
-use super::why::step::Vocabulary;
 use crate::base::ids::{PoolIx, SignatureIx, ThreadIx};
 use crate::base::words::share;
+use crate::compute::common::activity::runnable_reason;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::pools::Pools;
+use crate::compute::findings::diagnosis::Diagnosis;
+use crate::compute::findings::finding::Finding;
+use crate::compute::findings::hangs::quiet::Quiet;
+use crate::compute::findings::trigger::Fired;
+use crate::compute::path::jobs::Jobs;
+use crate::compute::profiles::profile::Profile;
+use crate::compute::tables::longest::Extremes;
+use crate::compute::why::step::Vocabulary;
 use crate::model::catalog::Parts;
 use crate::model::totals::{Sum, Sums};
 use crate::stacks::classify::reasons::ReasonIx;
@@ -53,6 +54,7 @@ pub struct Summary {
     pub fired: Option<Fired>,
     /// What set the wall time of a launched command that ran others.
     pub jobs: Option<Jobs>,
+    pub quiet: Option<Quiet>,
     /// The tasks of the programs' own runtimes, whose waits the kernel does not see.
     pub hidden_tasks: BTreeSet<&'static str>,
     pub thread_count: usize,
@@ -77,6 +79,7 @@ impl Summary {
             findings: Vec::new(),
             fired: None,
             jobs: None,
+            quiet: None,
             hidden_tasks: stacks
                 .into_iter()
                 .filter_map(|it| analysis.classifier.hides_tasks(it))
@@ -99,10 +102,16 @@ impl Summary {
         self.hotspots.iter().filter(fits).take(limit)
     }
 
-    pub fn complete(self, diagnosis: Diagnosis, jobs: Option<Jobs>) -> Self {
-        let Diagnosis { findings, fired, extremes } = diagnosis;
+    pub fn complete(
+        self,
+        analysis: &Analysis,
+        mut diagnosis: Diagnosis,
+        jobs: Option<Jobs>,
+    ) -> Self {
+        diagnosis.add_steps(analysis, jobs.as_ref());
+        let Diagnosis { findings, fired, extremes, quiet } = diagnosis;
         let wait = extremes.wait.filter(|&wait| Some(wait) != extremes.stall);
-        Self { findings, fired, jobs, extremes: Extremes { wait, ..extremes }, ..self }
+        Self { findings, fired, jobs, quiet, extremes: Extremes { wait, ..extremes }, ..self }
     }
 }
 

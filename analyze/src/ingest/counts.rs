@@ -22,6 +22,9 @@ pub struct EventCounts {
     pub rate_limited_samples: u64,
     pub wakeups: u64,
     pub cpu_samples: u64,
+    pub task_samples: u64,
+    pub socket_calls: u64,
+    pub lost_socket_events: u64,
     pub lost_timeline_events: u64,
     pub lost_samples: u64,
     /// Records were lost during the analyzed time.
@@ -33,11 +36,18 @@ pub struct EventCounts {
 
 impl EventCounts {
     pub fn lost_events(&self) -> u64 {
-        self.lost_timeline_events.saturating_add(self.lost_samples)
+        self.lost_timeline_events
+            .saturating_add(self.lost_samples)
+            .saturating_add(self.lost_socket_events)
     }
 
     pub fn count_of(&self, anomaly: &str) -> u64 {
         self.anomalies.get(&anomaly.into()).copied().unwrap_or(0)
+    }
+
+    /// The recorder's container hid cgroups from it, and nothing else told of their throttling.
+    pub fn may_lack_quotas(&self) -> bool {
+        self.count_of("hidden_quotas") > 0
     }
 
     /// For one that the analysis found.
@@ -74,6 +84,9 @@ impl EventCounts {
         self.native_only_switches += other.native_only_switches;
         self.wakeups += other.wakeups;
         self.cpu_samples += other.cpu_samples;
+        self.task_samples += other.task_samples;
+        self.socket_calls += other.socket_calls;
+        self.lost_socket_events = self.lost_socket_events.saturating_add(other.lost_socket_events);
         self.lost_timeline_events =
             self.lost_timeline_events.saturating_add(other.lost_timeline_events);
         self.lost_samples = self.lost_samples.saturating_add(other.lost_samples);

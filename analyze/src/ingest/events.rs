@@ -2,10 +2,10 @@
 
 use offtrace_format::{
     self as format, Chunk, Cpu, Event, EventKind, LastSeen, Loss, Nanos, Origin, Pid, Present,
-    Ring, Sample, SiteId, StackId, State, Throttled, Waker, Wakeup,
+    Ring, Sample, SocketAction, SocketCall, StackId, State, Throttled, Tid, Waker, Wakeup,
 };
 
-use super::clues::{Clue, Owner, Quota, RivalRun, Throttle};
+use super::clues::{BlockerClue, Clue, Owner, Quota, RivalRun, SocketEvent, TaskSample, Throttle};
 use super::machine::{Detail, OpenWait, Phase, Step, Wake};
 use super::output::{Arrival, Change, CpuSample, Ingested, Introduction};
 use super::slice::{Actor, Address, Cause, Evidence, Object, Site};
@@ -47,14 +47,14 @@ impl Dispatcher {
     }
 
     /// Takes a chunk's events, or the next few of them.
-    pub fn feed_events(&mut self, Chunk { events, sites, .. }: &Chunk) {
-        let (start, mut sites) = (self.out.time.start, sites.as_slice());
+    pub fn feed_events(&mut self, Chunk { events, .. }: &Chunk) {
+        let start = self.out.time.start;
         let (opening, rest) = events.split_at(events.partition_point(|event| event.time <= start));
-        self.handle_all(opening, 0, &mut sites);
+        self.handle_all(opening);
         if !rest.is_empty() {
             self.end_opening();
         }
-        self.handle_all(rest, opening.len(), &mut sites);
+        self.handle_all(rest);
     }
 
     /// Takes the rest of a chunk whose events have been fed.
@@ -91,16 +91,15 @@ impl Dispatcher {
         }
     }
 
-    /// `first` is the position of the first event in its chunk, which `sites` go by.
     #[inline(never)]
-    fn handle_all(&mut self, events: &[Event], first: usize, sites: &mut &[(usize, SiteId)]) {
+    fn handle_all(&mut self, events: &[Event]) {
         if self.skips_switches {
             return events
                 .iter()
                 .filter(|event| !is_scheduling(&event.kind))
                 .for_each(|event| self.handle_rare(event));
         }
-        for (position, event) in (first..).zip(events) {
+        for event in events {
             let Event { time, cpu, tid, .. } = *event;
             match &event.kind {
                 EventKind::SwitchIn => {
@@ -115,12 +114,8 @@ impl Dispatcher {
                         u64::from(switch.sample.is_some_and(|of| of.origin == Origin::NATIVE_ONLY));
                     counts.rate_limited_samples +=
                         u64::from(switch.sample.is_some_and(|sample| sample.period > 1));
-                    let mut detail = switch.sample.map(|sample| self.detail(&sample));
-                    if let (Some(detail), [(at, site), later @ ..]) = (&mut detail, *sites)
-                        && *at == position
-                    {
-                        (detail.site, *sites) = (Some(Site::new(*site)), later);
-                    }
+                    let site = switch.site.map(Site::new);
+                    let detail = switch.sample.map(|of| Detail { site, ..self.detail(&of) });
                     if switch.preempted
                         && switch.sample.is_some_and(|of| of.priority > NORMAL_PRIORITY)
                     {
@@ -138,8 +133,36 @@ impl Dispatcher {
                     let wake = self.wake(time, wakeup);
                     self.threads.step(tid, time, Step::Woken(wake), &mut self.out);
                 }
+                EventKind::SocketCall(call) => self.add_socket_call(time, tid, call),
                 _ => self.handle_rare(event),
             }
+        }
+    }
+
+    #[inline]
+    fn add_socket_call(
+        &mut self,
+        time: Nanos,
+        tid: Tid,
+        &SocketCall { inode, action }: &SocketCall,
+    ) {
+        use SocketAction as A;
+        let counts = &mut self.out.counts;
+        match action {
+            A::Sent(_)
+            | A::Received(_)
+            | A::Accepted
+            | A::Connected(_)
+            | A::Closed
+            | A::Failed(_) => counts.socket_calls += 1,
+            A::UnseenSent(bytes) | A::UnseenReceived(bytes) => {
+                counts.note("unseen_socket_bytes", bytes.into())
+            }
+            A::Arrived(_) | A::SendsFrom(_) | A::ReceivesFrom(_) | A::Listens | A::OtherEnd(_) => {}
+        }
+        if self.out.keeps_socket_events {
+            let event = |thread| SocketEvent { time, thread, inode, action };
+            self.out.clues.socket_events.extend(self.threads.thread(tid).map(event));
         }
     }
 
@@ -184,9 +207,7 @@ impl Dispatcher {
             EventKind::Exec(exec) => self.threads.exec(tid, exec, time, cpu, &mut self.out),
             EventKind::Exit => self.threads.exit(tid, time, &mut self.out),
             EventKind::Comm(comm) => self.threads.rename(tid, comm, &mut self.out),
-            EventKind::Title(title) => {
-                self.out.add_change(Change::Title(leader, Some(title.clone())))
-            }
+            EventKind::Title(title) => self.out.add_change(Change::Title(leader, title.clone())),
             EventKind::Cgroup(cgroup) => {
                 self.out.add_change(Change::Cgroup(leader, cgroup.clone()))
             }
@@ -195,6 +216,14 @@ impl Dispatcher {
             }
             EventKind::Outsider(comm) => drop(add_outsider(tid, Some(comm.clone()), &mut self.out)),
             EventKind::Loss(loss) => self.lose(time, cpu, loss),
+            EventKind::Probe(probe) if probe.sample.origin == Origin::RESUMED => {
+                self.threads.step(
+                    tid,
+                    time,
+                    Step::Resumed(position(probe.sample.stack)),
+                    &mut self.out,
+                );
+            }
             EventKind::Probe(probe)
                 if (probe.sample.origin, probe.sample.state)
                     == (Origin::COMPLETED, State::RUNNABLE) =>
@@ -217,7 +246,13 @@ impl Dispatcher {
                 }
                 let (period, stack) = (sample.period, position(sample.stack));
                 let sample = |thread| CpuSample { thread, time, period, stack };
-                self.out.cpu_samples.extend(self.threads.thread(tid).map(sample));
+                let thread = self.threads.thread(tid);
+                self.out.cpu_samples.extend(thread.map(sample));
+                self.out.clues.running.extend(thread.zip(stack).map(|(thread, fact)| Clue {
+                    thread,
+                    time,
+                    fact,
+                }));
             }
             // A reading tells the growth up to its time, so the window's end is the closed one.
             EventKind::Counter(counter) if time > self.window.start && time <= self.window.end => {
@@ -228,13 +263,47 @@ impl Dispatcher {
             EventKind::LockName(name) => {
                 self.out.add_change(Change::LockName(leader, (**name).clone()));
             }
-            EventKind::Socket(socket) => self.out.add_change(Change::Socket(socket.clone())),
+            EventKind::Socket(socket) => self.out.add_change(Change::Socket(time, socket.clone())),
             EventKind::MarksLost(loss) => {
                 self.out.counts.note("lost_marks", loss.count.max(1));
                 self.out.clues.lost_marks.push(Interval { start: time, end: loss.until });
             }
             EventKind::Trigger(trigger) => {
                 self.out.trigger = Some((self.threads.actor(tid, &mut self.out), **trigger));
+            }
+            &EventKind::ExitStatus(status) => self.out.exit_status = Some(status),
+            EventKind::Signal(signal) => {
+                self.out.add_change(Change::Signal(leader, time, signal.clone()))
+            }
+            &EventKind::Ending(status) => self.out.add_change(Change::Ending(leader, status)),
+            EventKind::Blockers(reading) => {
+                let mut actor = |tid| self.threads.actor(tid, &mut self.out);
+                let (waiter, actors) =
+                    (actor(tid), reading.parties.iter().map(|party| actor(party.tid)).collect());
+                self.out.clues.blockers.push(BlockerClue {
+                    waiter,
+                    time,
+                    reading: reading.clone(),
+                    actors,
+                });
+            }
+            EventKind::Container(found) => {
+                self.out.add_change(Change::Container(leader, found.clone()))
+            }
+            &EventKind::InnerPid(inner) => {
+                self.out.add_change(Change::InnerPid { pid: leader, inner })
+            }
+            EventKind::FileDevice(found) => self.out.add_change(Change::FileDevice(found.clone())),
+            EventKind::DiskLoad(load) => self.out.clues.loads.disks.push((time, (**load).clone())),
+            EventKind::HostLoad(load) => self.out.clues.loads.host.push((time, (**load).clone())),
+            EventKind::IoLimit(limit) => {
+                self.out.clues.loads.io_limits.push((time, (leader, (**limit).clone())))
+            }
+            EventKind::MemoryLimit(limit) => {
+                self.out.clues.loads.memory_limits.push((time, (leader, (**limit).clone())))
+            }
+            EventKind::ListenOverflow(seen) => {
+                self.out.clues.loads.listen_overflows.push((time, (**seen).clone()))
             }
             _ => self.handle_clue(event),
         }
@@ -250,6 +319,25 @@ impl Dispatcher {
                 self.out.clues.owners.push(Clue { thread, time, fact });
             }
             &EventKind::Ready(fact) => self.out.clues.ready.push(Clue { thread, time, fact }),
+            EventKind::KernelLock(lock) => {
+                self.out.clues.kernel_locks.push(Clue { thread, time, fact: (**lock).clone() })
+            }
+            EventKind::TcpDelay(delay) => {
+                self.out.clues.tcp_delays.push(Clue { thread, time, fact: (**delay).clone() })
+            }
+            EventKind::Tasks(tasks) => {
+                let stacks = tasks
+                    .groups
+                    .iter()
+                    .map(|group| [Some(group.stack), group.holder].map(position))
+                    .collect();
+                self.out.counts.task_samples += 1;
+                self.out.clues.tasks.push(Clue {
+                    thread,
+                    time,
+                    fact: TaskSample { tasks: tasks.clone(), stacks },
+                });
+            }
             &EventKind::Mark(fact) => self.out.clues.marks.push(Clue { thread, time, fact }),
             EventKind::Throttled(throttled) => {
                 let Throttled { since, cgroup, quota, period } = (**throttled).clone();
@@ -272,9 +360,13 @@ impl Dispatcher {
         let counts = &mut self.out.counts;
         let count = match loss.ring {
             Ring::Timeline => &mut counts.lost_timeline_events,
-            _ => &mut counts.lost_samples,
+            Ring::Stacks => &mut counts.lost_samples,
+            Ring::Sockets => &mut counts.lost_socket_events,
         };
         *count = count.saturating_add(loss.count);
+        if loss.ring != Ring::Stacks {
+            self.out.clues.lost_socket_events.push(Interval { start: time, end: loss.until });
+        }
         if loss.ring == Ring::Timeline && loss.until > time {
             counts.has_loss_in_window |= time < self.window.end && loss.until > self.window.start;
             self.lost_until = self.lost_until.max(loss.until);
@@ -322,6 +414,7 @@ impl Dispatcher {
             period: sample.period.try_into().unwrap_or(u8::MAX),
             site: needs_donor.then_some(Site::UNKNOWN),
             is_completed: sample.origin == Origin::COMPLETED,
+            is_unchecked: sample.origin == Origin::UNCHECKED,
             evidence: if matches!(sample.origin, Origin::PROC | Origin::COMPLETED) {
                 Evidence::Probed
             } else if needs_donor {
@@ -360,7 +453,10 @@ fn is_site_only(sample: &Sample) -> bool {
 #[inline]
 fn is_scheduling(kind: &EventKind) -> bool {
     use EventKind as K;
-    matches!(kind, K::SwitchIn | K::SwitchOut(_) | K::Wakeup(_) | K::Ready(_) | K::Mark(_))
+    matches!(
+        kind,
+        K::SwitchIn | K::SwitchOut(_) | K::Wakeup(_) | K::Ready(_) | K::SocketCall(_) | K::Mark(_)
+    )
 }
 
 #[inline]

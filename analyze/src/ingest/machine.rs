@@ -13,6 +13,8 @@ use crate::base::interval::Interval;
 
 /// A waker can be this far ahead of the switch-out of the thread that it wakes.
 const EARLY_WAKE: Nanos = Nanos(100_000);
+/// From this length on, a wait whose callers were not checked counts as inferred.
+const LONG_WAIT: Nanos = Nanos::from_millis(10);
 
 /// Something that happened to the thread.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +33,8 @@ pub enum Step {
         since: Nanos,
         detail: Detail,
     },
+    /// It had this stack when it got its CPU back.
+    Resumed(Option<StackIx>),
     /// A CPU quota has held it back since this time.
     Throttled(Nanos),
     Exit,
@@ -50,6 +54,7 @@ impl Step {
                 detail.translate(ids);
             }
             Self::Woken(wake) => wake.translate(ids),
+            Self::Resumed(stack) => *stack = ids.stack(*stack),
             _ => {}
         }
     }
@@ -66,6 +71,8 @@ pub struct Detail {
     pub evidence: Evidence,
     /// Its stack replaces the one that the switch had.
     pub is_completed: bool,
+    /// Its stack is its site's, and could be another caller's.
+    pub is_unchecked: bool,
     pub object: Option<Object>,
     /// Who took the CPU from a preempted thread.
     pub preemptor: Option<Actor>,
@@ -75,12 +82,22 @@ impl Detail {
     /// What a switch told, with the stack from `/proc` if it had none or that has more.
     pub fn or_probed(self, probe: Self) -> Self {
         match self.stack {
-            Some(_) if probe.is_completed => {
-                Self { stack: probe.stack, evidence: probe.evidence, period: 1, ..self }
-            }
+            Some(_) if probe.is_completed => Self {
+                stack: probe.stack,
+                evidence: probe.evidence,
+                period: 1,
+                is_unchecked: false,
+                ..self
+            },
             Some(_) => self,
             None => Self { site: self.site, object: self.object.or(probe.object), ..probe },
         }
+    }
+
+    /// Only long waits get a stack this way, so they say nothing about the others at their site.
+    fn resumed_with(self, stack: Option<StackIx>) -> Self {
+        let evidence = if stack == self.stack { self.evidence } else { Evidence::Probed };
+        Self { stack, evidence, period: 1, is_unchecked: false, ..self }
     }
 
     fn translate(&mut self, ids: &IdMap) {
@@ -277,7 +294,11 @@ impl Machine {
                 wait.throttled += time - since;
                 return None;
             }
-            (Step::Throttled(_), _) => return None,
+            (Step::Resumed(stack), Phase::Waiting(wait)) => {
+                wait.detail = wait.detail.map(|detail| detail.resumed_with(stack));
+                return None;
+            }
+            (Step::Throttled(_) | Step::Resumed(_), _) => return None,
         };
         Some(self.close(time, step, next))
     }
@@ -346,7 +367,12 @@ impl Machine {
             state,
             stack: open.detail.and_then(|detail| detail.stack),
             object: open.detail.and_then(|detail| detail.object),
-            evidence: open.detail.map_or(Evidence::None, |detail| detail.evidence),
+            evidence: match open.detail {
+                Some(of) if of.is_unchecked && end - open.began.unwrap_or(start) >= LONG_WAIT => {
+                    Evidence::Estimated
+                }
+                detail => detail.map_or(Evidence::None, |detail| detail.evidence),
+            },
             period: open.detail.map_or(1, |detail| detail.period),
             site: open.detail.and_then(|detail| detail.site),
             actor,
@@ -386,6 +412,7 @@ mod tests {
                 site: None,
                 evidence: Evidence::Probed,
                 is_completed: false,
+                is_unchecked: false,
                 object: None,
                 preemptor: None,
             };
@@ -413,6 +440,34 @@ mod tests {
             }
         }
         picture
+    }
+
+    #[test]
+    fn a_long_wait_with_a_borrowed_stack_is_inferred_until_its_own_is_seen() {
+        let [lent, own] = [1, 2].map(|number| Some(StackIx::new(number)));
+        let outcome = |millis, resumed: Option<Option<StackIx>>| {
+            let detail = Detail {
+                state: State::SLEEPING,
+                stack: lent,
+                period: 1,
+                site: None,
+                evidence: Evidence::Sampled,
+                is_completed: false,
+                is_unchecked: true,
+                object: None,
+                preemptor: None,
+            };
+            let waiting = Phase::Waiting(OpenWait::after_switch(Nanos::ZERO, false, Some(detail)));
+            let (mut machine, end) =
+                (Machine::new(ThreadIx::new(0), Nanos::ZERO, waiting), Nanos::from_millis(millis));
+            resumed.and_then(|stack| machine.step(end, Step::Resumed(stack)));
+            let Some(Slice::Wait(wait)) = machine.step(end, IN) else { panic!("it has waited") };
+            (wait.stack, wait.evidence)
+        };
+        assert_eq!(outcome(9, None), (lent, Evidence::Sampled));
+        assert_eq!(outcome(10, None), (lent, Evidence::Estimated));
+        assert_eq!(outcome(10, Some(lent)), (lent, Evidence::Sampled));
+        assert_eq!(outcome(10, Some(own)), (own, Evidence::Probed));
     }
 
     #[test]

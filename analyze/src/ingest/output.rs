@@ -1,7 +1,8 @@
 //! What one segment comes to on its own.
 
 use offtrace_format::{
-    Counter, Descriptor, Dictionary, LockName, Nanos, Pid, Socket, Text, Tid, Trigger,
+    Container, Counter, Descriptor, Dictionary, ExitStatus, FileDevice, LockName, Nanos, Pid,
+    Signal, Socket, Text, Tid, Trigger,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -21,6 +22,7 @@ pub struct Ingested {
     pub slices: Slices,
     /// Shorter runs are dropped.
     pub min_run: Nanos,
+    pub keeps_socket_events: bool,
     pub clues: Clues,
     /// The threads that were preempted while their priority was lowered.
     pub niced: FxHashSet<ThreadIx>,
@@ -30,6 +32,8 @@ pub struct Ingested {
     pub changes: Vec<Change>,
     /// The last that fired, and its thread.
     pub trigger: Option<(Actor, Trigger)>,
+    /// That of the launched command.
+    pub exit_status: Option<ExitStatus>,
     /// The bytes of the names in `changes`, `counters` and `outsiders`.
     pub text_bytes: usize,
     pub thread_count: usize,
@@ -90,12 +94,21 @@ pub enum Change {
     Opened,
     Exited(ThreadIx, Nanos),
     Renamed(ThreadIx, Text),
-    /// An exec takes the title away.
-    Title(Pid, Option<Text>),
+    /// It takes the title away.
+    Exec(Pid),
+    Title(Pid, Text),
+    Signal(Pid, Nanos, Box<Signal>),
+    Ending(Pid, ExitStatus),
     Cgroup(Pid, Text),
+    Container(Pid, Box<Container>),
+    InnerPid {
+        pid: Pid,
+        inner: Pid,
+    },
+    FileDevice(Box<FileDevice>),
     Descriptor(Pid, Nanos, Descriptor),
     LockName(Pid, LockName),
-    Socket(Box<Socket>),
+    Socket(Nanos, Box<Socket>),
 }
 
 pub struct Arrival {
@@ -131,11 +144,16 @@ impl Ingested {
         self.text_bytes += match &change {
             Change::Arrived(Arrival { comm: text, .. })
             | Change::Renamed(_, text)
-            | Change::Title(_, Some(text))
+            | Change::Title(_, text)
             | Change::Cgroup(_, text)
             | Change::LockName(_, LockName { symbol: text, .. })
             | Change::Descriptor(.., Descriptor { target: text, .. }) => text.as_bytes().len(),
-            Change::Socket(socket) => socket_bytes(socket),
+            Change::Socket(_, socket) => socket_bytes(socket),
+            Change::Signal(..) => size_of::<Signal>(),
+            Change::Container(_, found) => container_bytes(found),
+            Change::FileDevice(found) => {
+                found.path.as_bytes().len() + found.device.as_bytes().len()
+            }
             _ => 0,
         };
         self.changes.push(change);
@@ -145,6 +163,10 @@ impl Ingested {
     pub fn add_slice(&mut self, slice: Slice) {
         add_slice(slice, &mut self.slices, &mut self.counts, self.min_run);
     }
+}
+
+pub fn container_bytes(Container { id, name, pod, pod_uid }: &Container) -> usize {
+    [id, name, pod, pod_uid].iter().map(|text| text.as_bytes().len()).sum()
 }
 
 pub fn socket_bytes(socket: &Socket) -> usize {

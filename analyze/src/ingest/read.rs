@@ -24,6 +24,7 @@ pub struct Options {
     pub window: Interval,
     pub purpose: Purpose,
     pub min_run: Nanos,
+    pub keeps_socket_events: bool,
     /// There is a core to spare for decoding the chunks.
     pub decodes_apart: bool,
 }
@@ -39,6 +40,7 @@ pub fn ingest(
         time: Interval { start: extent.start, end: extent.start },
         slices: Slices { waits, ..Slices::default() },
         min_run: options.min_run,
+        keeps_socket_events: options.keeps_socket_events,
         ..Ingested::default()
     };
     let dispatcher = Dispatcher::new(empty, options.window, options.purpose == Purpose::LastNames);

@@ -180,6 +180,14 @@ pub enum Object {
     Target(TargetIx),
 }
 
+impl Object {
+    /// A condition variable has two futexes, side by side.
+    #[inline]
+    pub fn is_same_futex(self, other: Self) -> bool {
+        matches!((self, other), (Self::Futex(one), Self::Futex(other)) if one.get().abs_diff(other.get()) <= 4)
+    }
+}
+
 /// Tells one thread's sites apart, within one segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub struct Site(NonZeroU16);

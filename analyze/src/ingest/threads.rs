@@ -105,7 +105,7 @@ impl ThreadTracker {
         }
         self.step(tid, time, Step::SeenRunning(cpu), out);
         self.rename(tid, &exec.comm, out);
-        out.add_change(Change::Title(pid, None));
+        out.add_change(Change::Exec(pid));
     }
 
     pub fn exit(&mut self, tid: Tid, time: Nanos, out: &mut Ingested) {

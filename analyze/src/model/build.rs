@@ -7,9 +7,10 @@ use rustc_hash::FxHashSet;
 
 use super::catalog::{Catalog, Recording};
 use super::dictionary::SegmentIds;
-use super::estimate::{EarlyDonors, estimate};
+use super::estimate::{EarlyDonors, estimate, withhold_estimates};
+use super::retries::{RetryJoiner, SegmentEdges};
 use super::stitch::{Stitched, Stitcher};
-use super::store::{Model, Scope, SegmentStore, StoredSegment, size_bytes};
+use super::store::{Kept, Model, Scope, SegmentStore, StoredSegment, size_bytes};
 use super::totals::WaitSums;
 use super::workers::Workers;
 use crate::base::error::Error;
@@ -46,6 +47,7 @@ struct Summed<'a> {
     is_kept: bool,
     sums: WaitSums,
     donors: EarlyDonors,
+    retry_edges: Option<SegmentEdges>,
 }
 
 pub fn build(source: &Source, scope: Scope, progress: &Progress) -> Result<Model, Error> {
@@ -57,8 +59,18 @@ pub fn build(source: &Source, scope: Scope, progress: &Progress) -> Result<Model
     let workers = Workers::new(jobs.len(), &sizes);
 
     let mut model = empty_model(source, scope.clone(), progress);
-    let mut stitcher = None::<Stitcher>;
-    let work = |job| sum_segment(job, &scope, &workers, keeps_slices);
+    let (mut stitcher, mut retries) = (None::<Stitcher>, RetryJoiner::default());
+    let joins_retries = scope.wants_late_wakers && sizes.len() > 1;
+    let work = |job| {
+        let mut summed = sum_segment(job, &scope, &workers, keeps_slices)?;
+        let waits = &mut summed.segment.slices.waits;
+        summed.retry_edges =
+            (joins_retries && job.purpose == Purpose::Window).then(|| SegmentEdges::of(waits));
+        if !summed.is_kept {
+            workers.recycle(take(waits));
+        }
+        Ok(summed)
+    };
     parallel::in_order(
         jobs.into_iter().map(Ok),
         || workers.count(),
@@ -66,9 +78,10 @@ pub fn build(source: &Source, scope: Scope, progress: &Progress) -> Result<Model
         |summed| {
             let Job { recording, is_last, entry, .. } = summed.job;
             let mut own = stitcher.take().unwrap_or_else(|| Stitcher::new(recording));
-            add_segment(&mut model, &mut own, summed)?;
+            add_segment(&mut model, &mut own, &mut retries, summed)?;
             if is_last {
                 own.finish(&mut model.catalog);
+                model.segments.crossing_retries.insert(recording, take(&mut retries).finish());
             } else {
                 stitcher = Some(own);
             }
@@ -82,6 +95,7 @@ pub fn build(source: &Source, scope: Scope, progress: &Progress) -> Result<Model
     for thread in model.catalog.threads.values_mut() {
         thread.parts.on_cpu = thread.observed.length() - thread.parts.total();
     }
+    model.catalog.note_kills();
     model.segments.workers = workers;
     Ok(model)
 }
@@ -113,6 +127,7 @@ fn empty_model(source: &Source, scope: Scope, progress: &Progress) -> Model {
             end: index.interval().end,
             window,
             trigger: None,
+            exit_status: None,
         });
     }
     let (dictionary, totals, counts) = Default::default();
@@ -135,28 +150,33 @@ fn sum_segment<'a>(
     let is_kept = keeps_slices && is_in_window;
     let min_run = if is_kept { scope.min_run } else { Nanos::MAX };
     let decodes_apart = workers.has_spare_cores() && is_in_window;
-    let options = read::Options { window, purpose, min_run, decodes_apart };
+    let keeps_socket_events = is_kept && scope.wants_requests;
+    let options = read::Options { window, purpose, min_run, keeps_socket_events, decodes_apart };
     let mut segment = ingest(entry, options, workers.table())?;
     let own_wait_count = segment.slices.waits.len();
 
     let (mut sums, mut donors) = Default::default();
     if is_in_window {
         workers.learn(own_wait_count, entry.extent.plain_bytes);
-        if scope.estimates && segment.may_have_unsampled_waits() {
+        if !scope.estimates {
+            withhold_estimates(&mut segment.slices.waits);
+        } else if segment.may_have_unsampled_waits() {
             let prologues =
                 segment.seams.prologues.iter().filter(|prologue| prologue.lacks_a_sample());
             donors = estimate(&mut segment.slices.waits, prologues.map(|prologue| prologue.thread));
         }
         sums = WaitSums::of(&segment.slices.waits, window, &scope.lengths);
     }
-    if !is_kept {
-        workers.recycle(take(&mut segment.slices.waits));
-    }
-    Ok(Summed { job, segment, own_wait_count, is_kept, sums, donors })
+    Ok(Summed { job, segment, own_wait_count, is_kept, sums, donors, retry_edges: None })
 }
 
-fn add_segment(model: &mut Model, stitcher: &mut Stitcher, summed: Summed) -> Result<(), Error> {
-    let Summed { job, mut segment, own_wait_count, is_kept, sums, donors } = summed;
+fn add_segment(
+    model: &mut Model,
+    stitcher: &mut Stitcher,
+    retries: &mut RetryJoiner,
+    summed: Summed,
+) -> Result<(), Error> {
+    let Summed { job, mut segment, own_wait_count, is_kept, sums, donors, retry_edges } = summed;
     let Job { entry, recording, window, purpose, .. } = job;
     let mut definitions = SegmentIds::default();
     if purpose != Purpose::LastNames {
@@ -168,12 +188,16 @@ fn add_segment(model: &mut Model, stitcher: &mut Stitcher, summed: Summed) -> Re
     let Stitched { ids, mut slices, readings, counts } =
         stitcher.stitch(&mut segment, definitions.stacks, is_continued, &mut model.catalog);
 
+    if !model.scope.estimates {
+        withhold_estimates(&mut slices.waits);
+    }
     if purpose == Purpose::Window || job.is_last {
         note_flaws(model, &job, &mut segment);
     }
     let mut wait_totals = Vec::new();
     if purpose == Purpose::Window {
         donors.lend(&ids, &mut slices.waits);
+        retry_edges.into_iter().for_each(|edges| retries.add_segment(edges, &ids, &slices.waits));
         let Model { totals, catalog, scope, .. } = model;
         wait_totals = totals.add_waits(sums, Some(&ids), catalog);
         let stitched = WaitSums::of(&slices.waits, window, &scope.lengths);
@@ -199,6 +223,9 @@ fn add_segment(model: &mut Model, stitcher: &mut Stitcher, summed: Summed) -> Re
     {
         model.catalog.recordings[recording].trigger = Some((thread, trigger));
     }
+    if segment.exit_status.is_some() {
+        model.catalog.recordings[recording].exit_status = segment.exit_status;
+    }
     let own =
         segment.slices.unknown.iter().map(|unknown| (ids.thread(unknown.thread), unknown.time));
     for (thread, time) in own.chain(slices.unknown.iter().map(|of| (of.thread, of.time))) {
@@ -212,7 +239,8 @@ fn add_segment(model: &mut Model, stitcher: &mut Stitcher, summed: Summed) -> Re
         purpose,
         time: segment.time,
         own_wait_count,
-        kept: is_kept.then_some((segment.slices, segment.clues)).into(),
+        kept: is_kept.then_some(Kept::Ingested(segment.slices, segment.clues)).into(),
+        is_kept,
         wait_totals: spool.store(&wait_totals)?,
         ids: spool.store(&ids)?,
         stitched: spool.store(&slices)?,

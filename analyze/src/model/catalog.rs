@@ -2,18 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::ops::AddAssign;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexSet;
-use offtrace_format::{Header, LockName, Nanos, Pid, Socket, Text, Tid, Trigger};
+use offtrace_format::{
+    Container, ExitStatus, FileDevice, Header, LockName, Nanos, Pid, Socket, Text, Tid, Trigger,
+};
 use rustc_hash::FxHashMap;
 
+use super::signals::{SentSignal, Signals};
 use super::sockets::Sockets;
 use crate::base::ids::{
     List, OutsiderIx, Position, ProcessIx, RecordingIx, SocketIx, TargetIx, ThreadIx,
 };
 use crate::base::interval::Interval;
-use crate::ingest::slice::{Actor, Address};
+use crate::ingest::output::container_bytes;
+use crate::ingest::slice::{Actor, Address, Object};
 
 #[derive(Default)]
 pub struct Catalog {
@@ -24,7 +28,11 @@ pub struct Catalog {
     /// The files, pipes and sockets that descriptors referred to.
     targets: IndexSet<Text>,
     lock_names: FxHashMap<(ProcessIx, Address), LockName>,
+    devices: FxHashMap<(RecordingIx, TargetIx), Text>,
+    containers: IndexSet<Arc<Container>>,
+    has_many_hosts: OnceLock<bool>,
     pub sockets: Sockets,
+    pub signals: FxHashMap<ProcessIx, Signals>,
     /// The bytes of all names above.
     pub text_bytes: usize,
 }
@@ -37,6 +45,8 @@ pub struct Recording {
     pub window: Interval,
     /// The last that fired, and the thread that stalled.
     pub trigger: Option<(ThreadIx, Trigger)>,
+    /// How the launched command ended. Imports and older traces do not say.
+    pub exit_status: Option<ExitStatus>,
 }
 
 impl Recording {
@@ -73,6 +83,21 @@ impl Recording {
         spans.map(|(_, span)| span.to_utf8().split('=').next().unwrap_or_default().to_owned())
     }
 
+    /// The key and the value of each `--label`.
+    pub fn labels(&self) -> impl Iterator<Item = (String, String)> {
+        let labels = self.header.options.iter().filter(|(key, _)| key.as_bytes() == b"label");
+        labels.filter_map(|(_, label)| {
+            label.to_utf8().split_once('=').map(|(key, value)| (key.into(), value.into()))
+        })
+    }
+
+    /// Its eBPF capture had a program at this tracepoint.
+    pub fn has_hook(&self, tracepoint: &str) -> bool {
+        self.header
+            .option("missing_hooks")
+            .is_some_and(|names| !names.to_utf8().contains(tracepoint))
+    }
+
     pub fn has(&self, option: &str) -> bool {
         self.header.option(option).is_some_and(|value| value.as_bytes() != b"no")
     }
@@ -87,9 +112,18 @@ pub struct Process {
     /// Shared with the children that inherit it.
     pub title: Option<Arc<Text>>,
     pub cgroup: Option<Arc<Text>>,
+    pub container: Option<Arc<Container>>,
+    /// What it is called in its own PID namespace, as in a container.
+    pub inner_pid: Option<Pid>,
     pub life: Interval,
     pub was_forked: bool,
+    /// It began a program during the recording.
+    pub has_execed: bool,
     pub has_exited: bool,
+    /// Only the eBPF capture tells it of every process.
+    pub exit_status: Option<ExitStatus>,
+    /// When it was sent the signal that ended it.
+    pub killed_at: Option<Nanos>,
     pub(super) live_threads: u32,
 }
 
@@ -180,12 +214,25 @@ impl Catalog {
         process.title.as_deref().unwrap_or(self.process_name(process))
     }
 
+    /// The signal that killed the process, or that made it exit.
+    pub fn fatal_signal(&self, at: ProcessIx) -> Option<&SentSignal> {
+        let process = &self.processes[at];
+        self.signals.get(&at)?.fatal(process.exit_status, process.life.end, process.has_exited)
+    }
+
+    /// Once all segments have been read.
+    pub(super) fn note_kills(&mut self) {
+        for at in Vec::from_iter(self.signals.keys().copied()) {
+            self.processes[at].killed_at = self.fatal_signal(at).map(|sent| sent.time);
+        }
+    }
+
     pub fn hosts(&self) -> BTreeSet<&Text> {
         self.recordings.values().map(|recording| &recording.header.host).collect()
     }
 
     pub fn has_many_hosts(&self) -> bool {
-        self.hosts().len() > 1
+        *self.has_many_hosts.get_or_init(|| self.hosts().len() > 1)
     }
 
     pub fn any_recording_has(&self, option: &str) -> bool {
@@ -207,6 +254,19 @@ impl Catalog {
 
     pub fn outsider(&self, at: OutsiderIx) -> &Outsider {
         &self.outsiders[at.get()]
+    }
+
+    /// The last that had this pid.
+    pub fn find_process(&self, recording: RecordingIx, pid: Pid) -> Option<&Process> {
+        self.processes.values().rfind(|of| (of.recording, of.pid) == (recording, pid))
+    }
+
+    /// The last that had this id.
+    pub fn find_outsider(&self, recording: RecordingIx, tid: Tid) -> Option<OutsiderIx> {
+        self.outsiders
+            .iter()
+            .rposition(|of| (of.recording, of.tid) == (recording, tid))
+            .map(OutsiderIx::new)
     }
 
     pub fn outsiders(&self) -> impl Iterator<Item = &Outsider> {
@@ -231,6 +291,33 @@ impl Catalog {
         TargetIx::new(position)
     }
 
+    /// That of a file which a thread of this recording has waited on.
+    pub fn device(&self, recording: RecordingIx, object: Option<Object>) -> Option<&Text> {
+        let Object::Target(target) = object? else { return None };
+        self.devices.get(&(recording, target))
+    }
+
+    pub(super) fn add_device(
+        &mut self,
+        recording: RecordingIx,
+        FileDevice { path, device }: FileDevice,
+    ) {
+        let (bytes, target) = (device.as_bytes().len(), self.add_target(path));
+        self.text_bytes +=
+            if self.devices.insert((recording, target), device).is_none() { bytes } else { 0 };
+    }
+
+    pub fn containers(&self) -> impl Iterator<Item = &Container> {
+        self.containers.iter().map(|container| &**container)
+    }
+
+    pub(super) fn add_container(&mut self, container: Container) -> Arc<Container> {
+        let bytes = container_bytes(&container);
+        let (position, is_new) = self.containers.insert_full(container.into());
+        self.text_bytes += if is_new { bytes } else { 0 };
+        self.containers[position].clone()
+    }
+
     pub fn lock_name(&self, process: ProcessIx, address: Address) -> Option<&LockName> {
         self.lock_names.get(&(process, address))
     }
@@ -241,12 +328,18 @@ impl Catalog {
         self.text_bytes += if known.is_none() { bytes } else { 0 };
     }
 
-    pub fn socket_of_target(&self, recording: RecordingIx, target: TargetIx) -> Option<SocketIx> {
+    /// `time` is `None` where it does not matter, and then a socket with several peers has none.
+    pub fn socket_of_target(
+        &self,
+        recording: RecordingIx,
+        target: TargetIx,
+        time: Option<Nanos>,
+    ) -> Option<SocketIx> {
         let inode = self.target(target).as_bytes().strip_prefix(b"socket:[")?.strip_suffix(b"]")?;
-        self.sockets.find(recording, str::from_utf8(inode).ok()?.parse().ok()?)
+        self.sockets.find(recording, str::from_utf8(inode).ok()?.parse().ok()?, time)
     }
 
-    pub(super) fn add_socket(&mut self, recording: RecordingIx, socket: Socket) {
-        self.text_bytes += self.sockets.add(recording, socket);
+    pub(super) fn add_socket(&mut self, recording: RecordingIx, time: Nanos, socket: Socket) {
+        self.text_bytes += self.sockets.add(recording, time, socket);
     }
 }

@@ -50,7 +50,9 @@ impl Descriptors {
         let next = readings.partition_point(|reading| reading.time.end <= wait.end);
         let before = readings[..next].last()?;
         if before.time.start >= wait.start {
-            return before.target;
+            // The call keeps the file that it began with, also if its number is given to another.
+            let first = readings[..next].partition_point(|reading| reading.time.start < wait.start);
+            return readings[first].target;
         }
         let after = readings.get(next).filter(|after| after.time.end <= wait.end + MAX_DELAY)?;
         let may_have_changed = after.is_file && first_change.is_some_and(|change| change <= next);

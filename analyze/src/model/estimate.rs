@@ -17,6 +17,12 @@ use crate::ingest::slice::{Cause, Evidence, IdMap, Site, Wait};
 /// that, the waits that were read are the longer ones, and say nothing about the rest.
 const FIRST_FAIRLY_PROBED_POWER: u8 = 25;
 
+/// `/proc` is not read for a thread that has been blocked for less.
+const SHORTEST_PROBED: Nanos = Nanos(500_000);
+/// Blocked times that agree in so many leading bits, which is within an eighth, had the same chance
+/// of being read.
+const EQUAL_CHANCE_BITS: u32 = 4;
+
 /// Taking a stack adds tens of microseconds to a wait, so at a site all below 66 µs are one class.
 const LEAST_POWER_AT_SITE: u8 = 15;
 
@@ -91,6 +97,7 @@ impl EarlyDonors {
 /// `also_for` are threads whose first wait in the segment may need a donor too.
 pub fn estimate(waits: &mut [Wait], also_for: impl Iterator<Item = ThreadIx>) -> EarlyDonors {
     let is_unsampled = |wait: &Wait| wait.evidence == Evidence::None && wait.cause != Cause::Queued;
+    lend_probes(waits);
     let mut classes = FxHashMap::<Class, Samples>::default();
     for wait in waits.iter().filter(|wait| is_unsampled(wait)) {
         if let Some(class) = Class::of(wait) {
@@ -137,6 +144,41 @@ pub fn estimate(waits: &mut [Wait], also_for: impl Iterator<Item = ThreadIx>) ->
         Some((class, waits[*donors.first()? as usize]))
     };
     EarlyDonors(donors.into_iter().filter_map(first).collect())
+}
+
+/// A sample of switches finds few of the rare waits, and `/proc` most. So one that was not read takes
+/// the stack of the nearest of its class that was, and that blocked for as long.
+fn lend_probes(waits: &mut [Wait]) {
+    let group_of = |wait: &Wait| {
+        let blocked = wait.blocked().length();
+        let class = (blocked >= SHORTEST_PROBED).then(|| Class::of(wait))??;
+        let shift = blocked.0.ilog2() + 1 - EQUAL_CHANCE_BITS;
+        Some((class, blocked.0 >> shift << shift))
+    };
+    let mut groups = FxHashMap::<_, Vec<Wait>>::default();
+    for wait in waits.iter().filter(|wait| wait.evidence == Evidence::Probed && can_lend(wait)) {
+        if let Some(group) = group_of(wait) {
+            groups.entry(group).or_default().push(*wait);
+        }
+    }
+    if groups.is_empty() {
+        return;
+    }
+    for wait in waits.iter_mut().filter(|wait| wait.evidence == Evidence::None) {
+        let Some(probes) = group_of(wait).and_then(|group| groups.get(&group)) else { continue };
+        let next = probes.partition_point(|probe| probe.start < wait.start);
+        let neighbours = probes[next.saturating_sub(1)..].iter().take(2);
+        if let Some(donor) = neighbours.min_by_key(|probe| probe.start.0.abs_diff(wait.start.0)) {
+            lend(donor, wait);
+        }
+    }
+}
+
+/// A long wait whose callers were not confirmed comes with its site's stack, which is an estimate too.
+pub fn withhold_estimates(waits: &mut [Wait]) {
+    for wait in waits.iter_mut().filter(|wait| wait.evidence == Evidence::Estimated) {
+        (wait.stack, wait.evidence) = (None, Evidence::None);
+    }
 }
 
 /// A site says more than a length. So a wait whose class has no donor takes, in turn, the stacks of
@@ -298,6 +340,14 @@ mod tests {
         const MS: u64 = 1_000_000;
         assert_eq!(stacks(&[(32 * MS, Some((0, 0))), (18 * MS, None)]), "0-");
         assert_eq!(stacks(&[(60 * MS, Some((0, 0))), (40 * MS, None)]), "00");
+    }
+
+    #[test]
+    fn a_probe_of_the_same_length_says_more_than_a_sample_of_the_class() {
+        const MS: u64 = 1_000_000;
+        let known = [(6 * MS, Some((0, 0))), (8 * MS, Some((1, 0))), (7 * MS, Some((2, 40)))];
+        let unread = [(8 * MS + 50_000, None), (6 * MS + 50_000, None), (5 * MS, None)];
+        assert_eq!(stacks(&[known, unread].concat()), "012102");
     }
 
     #[test]

@@ -6,10 +6,13 @@
 
 pub mod build;
 pub mod catalog;
+mod command_lines;
 pub mod descriptors;
 pub mod dictionary;
 pub mod estimate;
+pub mod retries;
 pub mod segment;
+pub mod signals;
 pub mod sockets;
 pub mod stitch;
 pub mod store;

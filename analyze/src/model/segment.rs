@@ -2,6 +2,7 @@
 
 use super::catalog::Catalog;
 use super::descriptors::Descriptors;
+use super::retries::Retries;
 use crate::base::ids::{RecordingIx, SocketIx};
 use crate::base::interval::Interval;
 use crate::ingest::clues::{Clues, during};
@@ -17,6 +18,8 @@ pub struct Segment {
     /// Those that are under way at its end, and belong to a later one. Only a backward scan knows.
     pub unfinished: Slices,
     pub clues: Clues,
+    /// Those that overlap it, and that begin or end in another.
+    pub crossing_retries: Vec<Retries>,
     pub(super) descriptors: Descriptors,
 }
 
@@ -33,10 +36,10 @@ impl Segment {
         if catalog.sockets.is_empty() {
             return None;
         } else if let Some(ready) = during(&self.clues.ready, wait).first() {
-            return catalog.sockets.find(self.recording, ready.fact);
+            return catalog.sockets.find(self.recording, ready.fact, Some(wait.end));
         }
         let Some(Object::Target(target)) = self.object(wait, catalog) else { return None };
-        catalog.socket_of_target(self.recording, target)
+        catalog.socket_of_target(self.recording, target, Some(wait.end))
     }
 }
 

@@ -178,9 +178,29 @@ impl Stitcher {
                 self.retire(out.ids.thread(thread), time, true, catalog)
             }
             Change::Renamed(thread, comm) => rename(out.ids.thread(thread), comm, catalog),
+            Change::Exec(pid) => {
+                if let Some(&process) = self.processes.get(&pid) {
+                    catalog.processes[process].has_execed = true;
+                    replace(&mut catalog.processes[process].title, None, &mut catalog.text_bytes);
+                }
+            }
             Change::Title(pid, title) => {
                 if let Some(&process) = self.processes.get(&pid) {
-                    replace(&mut catalog.processes[process].title, title, &mut catalog.text_bytes);
+                    replace(
+                        &mut catalog.processes[process].title,
+                        Some(title),
+                        &mut catalog.text_bytes,
+                    );
+                }
+            }
+            Change::Signal(pid, time, signal) => {
+                if let Some(&process) = self.processes.get(&pid) {
+                    catalog.signals.entry(process).or_default().add(time, *signal);
+                }
+            }
+            Change::Ending(pid, status) => {
+                if let Some(&process) = self.processes.get(&pid) {
+                    catalog.processes[process].exit_status = Some(status);
                 }
             }
             Change::Cgroup(pid, cgroup) => {
@@ -189,12 +209,23 @@ impl Stitcher {
                     replace(slot, Some(cgroup), &mut catalog.text_bytes);
                 }
             }
+            Change::Container(pid, container) => {
+                if let Some(&process) = self.processes.get(&pid) {
+                    catalog.processes[process].container = Some(catalog.add_container(*container));
+                }
+            }
+            Change::InnerPid { pid, inner } => {
+                if let Some(&process) = self.processes.get(&pid) {
+                    catalog.processes[process].inner_pid = Some(inner);
+                }
+            }
+            Change::FileDevice(found) => catalog.add_device(self.recording, *found),
             Change::LockName(pid, name) => {
                 if let Some(&process) = self.processes.get(&pid) {
                     catalog.add_lock_name(process, name);
                 }
             }
-            Change::Socket(socket) => catalog.add_socket(self.recording, *socket),
+            Change::Socket(time, socket) => catalog.add_socket(self.recording, time, *socket),
             Change::Descriptor(pid, end, reading) => {
                 let Some(&process) = self.processes.get(&pid) else { return };
                 let (number, time) = (reading.number, Interval { start: reading.since, end });
@@ -218,8 +249,9 @@ impl Stitcher {
         let life = Interval { start: time, end: time };
         let process = *self.processes.entry(pid).or_insert_with(|| {
             let forker = forker.map(|forker| &catalog.processes[forker]);
-            let inherited = forker.map(|of| (of.title.clone(), of.cgroup.clone()));
-            let (title, cgroup) = inherited.unwrap_or_default();
+            let inherited =
+                forker.map(|of| (of.title.clone(), of.cgroup.clone(), of.container.clone()));
+            let (title, cgroup, container) = inherited.unwrap_or_default();
             catalog.processes.push(Process {
                 recording: self.recording,
                 pid,
@@ -227,9 +259,14 @@ impl Stitcher {
                 leader: thread,
                 title,
                 cgroup,
+                container,
+                inner_pid: None,
                 life,
                 was_forked,
+                has_execed: false,
                 has_exited: false,
+                exit_status: None,
+                killed_at: None,
                 live_threads: 0,
             })
         });

@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 use super::catalog::Catalog;
 use super::descriptors::{Descriptors, Reading};
 use super::dictionary::Dictionary;
-use super::estimate::estimate;
+use super::estimate::{estimate, withhold_estimates};
+use super::retries::Retries;
 use super::segment::{self, Segment};
 use super::totals::{Totals, WaitTotal};
 use super::workers::Workers;
@@ -37,6 +38,8 @@ pub struct Scope {
     pub estimates: bool,
     /// Read past the window's end, to learn who woke the waits that cross it.
     pub wants_late_wakers: bool,
+    /// The segments hold their socket events.
+    pub wants_requests: bool,
     /// Shorter runs are not kept.
     pub min_run: Nanos,
 }
@@ -58,6 +61,8 @@ pub(super) struct SegmentStore {
     /// What the first reading learned about each, which grows with the trace's length.
     pub spool: Spool,
     pub late_wakers: FxHashMap<ThreadIx, Waker>,
+    /// Only for a view that asks who woke whom.
+    pub crossing_retries: FxHashMap<RecordingIx, Vec<Retries>>,
     pub workers: Workers,
     pub progress: Progress,
 }
@@ -69,12 +74,19 @@ pub(super) struct StoredSegment {
     pub time: Interval,
     /// To tell whether a second reading finds the same.
     pub own_wait_count: usize,
-    /// Its own slices from the first reading, if the input is small. The first scan takes them.
-    pub kept: Mutex<Option<(Slices, Clues)>>,
+    /// If the input is small or one segment, it is decoded once. Each scan borrows it from here.
+    pub kept: Mutex<Option<Kept>>,
+    pub is_kept: bool,
     pub wait_totals: Range<u64>,
     pub ids: Range<u64>,
     pub stitched: Range<u64>,
     pub readings: Range<u64>,
+}
+
+pub(super) enum Kept {
+    /// Its own slices from the first reading.
+    Ingested(Slices, Clues),
+    Loaded(Segment),
 }
 
 impl Model {
@@ -104,13 +116,15 @@ impl Model {
     ) -> Result<(), Error> {
         let store = &self.segments;
         let jobs = (0..store.stored.len()).map(|position| Ok((position, self.stitched(position)?)));
-        let load = |(position, stitched)| self.load(position, stitched, Slices::default());
+        let load = |(position, stitched)| {
+            Ok((position, self.load(position, stitched, Slices::default())?))
+        };
         self.expect_scan();
         parallel::in_order(
             jobs,
             || store.workers.count() - 1,
             load,
-            |segment| take(&segment).map(|()| store.workers.recycle(segment.slices.waits)),
+            |(position, segment)| take(&segment).map(|()| self.unload(position, segment)),
         )
     }
 
@@ -124,7 +138,7 @@ impl Model {
         let work = |(position, stitched, unfinished)| {
             let segment = self.load(position, stitched, unfinished)?;
             let part = work(&segment);
-            store.workers.recycle(segment.slices.waits);
+            self.unload(position, segment);
             Ok(part)
         };
         self.expect_scan();
@@ -155,10 +169,12 @@ impl Model {
             self.backward()
                 .filter(|job| job.as_ref().map_or(true, |job| is_needed(&store.stored[job.0]))),
             || store.workers.count() - 1,
-            |(position, stitched, unfinished)| self.load(position, stitched, unfinished),
-            |segment| {
+            |(position, stitched, unfinished)| {
+                Ok((position, self.load(position, stitched, unfinished)?))
+            },
+            |(position, segment)| {
                 take(&segment);
-                store.workers.recycle(segment.slices.waits);
+                self.unload(position, segment);
                 Ok(())
             },
         )
@@ -217,7 +233,11 @@ impl Model {
             (store.spool.load(&stored.ids)?, self.catalog.recordings[recording].window);
         let kept = stored.kept.lock().unwrap_or_else(PoisonError::into_inner).take();
         let (own, mut clues) = match kept {
-            Some(kept) => kept,
+            Some(Kept::Loaded(segment)) => {
+                store.progress.advance(size_bytes(&stored.entry));
+                return Ok(Segment { unfinished, ..segment });
+            }
+            Some(Kept::Ingested(slices, clues)) => (slices, clues),
             None if stored.purpose == Purpose::Window => self.read_again(stored, &ids)?,
             None => Default::default(),
         };
@@ -231,7 +251,30 @@ impl Model {
         }
         let slices = segment::merge(own, &ids, stitched);
         clues.translate(&ids);
-        Ok(Segment { recording, time, window, slices, unfinished, clues, descriptors })
+        let crossing = store.crossing_retries.get(&recording).into_iter().flatten().copied();
+        let crossing = crossing.take_while(|retries| retries.first.start < time.end);
+        let crossing_retries = crossing.filter(|retries| retries.last.end > time.start).collect();
+        Ok(Segment {
+            recording,
+            time,
+            window,
+            slices,
+            unfinished,
+            clues,
+            crossing_retries,
+            descriptors,
+        })
+    }
+
+    fn unload(&self, position: usize, segment: Segment) {
+        let stored = &self.segments.stored[position];
+        match stored.is_kept {
+            true => {
+                *stored.kept.lock().unwrap_or_else(PoisonError::into_inner) =
+                    Some(Kept::Loaded(segment))
+            }
+            false => self.segments.workers.recycle(segment.slices.waits),
+        }
     }
 
     fn read_again(&self, stored: &StoredSegment, ids: &IdMap) -> Result<(Slices, Clues), Error> {
@@ -240,6 +283,7 @@ impl Model {
             window: self.catalog.recordings[stored.recording].window,
             purpose: Purpose::Window,
             min_run: self.scope.min_run,
+            keeps_socket_events: self.scope.wants_requests,
             decodes_apart: workers.has_spare_cores(),
         };
         let mut own = ingest(&stored.entry, options, workers.table())?;
@@ -247,7 +291,9 @@ impl Model {
         if found != (stored.time, stored.own_wait_count, ids.threads.len(), ids.outsiders.len()) {
             return Err(Error::Changed(stored.entry.file.name.clone()));
         }
-        if self.scope.estimates && own.may_have_unsampled_waits() {
+        if !self.scope.estimates {
+            withhold_estimates(&mut own.slices.waits);
+        } else if own.may_have_unsampled_waits() {
             estimate(&mut own.slices.waits, std::iter::empty());
         }
         Ok((own.slices, own.clues))

@@ -2,38 +2,15 @@
 
 use crate::base::ids::{StackIx, ThreadIx};
 use crate::base::words::frame;
-use crate::compute::activity::{Activity, RUN_QUEUE, THROTTLED, runnable_reason};
-use crate::compute::analysis::Analysis;
+use crate::compute::common::activity::{Activity, RUN_QUEUE, THROTTLED, runnable_reason};
+use crate::compute::common::analysis::Analysis;
+pub use crate::compute::common::names::{actor, comm, thread};
+pub use crate::compute::common::places::place;
 use crate::compute::path::step::Part;
-use crate::ingest::slice::{Actor, Cause, WaitKind, Waker};
+use crate::ingest::slice::{Cause, WaitKind};
 use crate::present::phrases::joined;
-use crate::present::render::text::ARROW;
-use crate::stacks::classify::reasons::ReasonIx;
+
 use crate::stacks::symbolize::labels::Label;
-
-pub fn thread(analysis: &Analysis, thread: ThreadIx) -> String {
-    actor(analysis, Actor::Thread(thread))
-}
-
-pub fn actor(analysis: &Analysis, actor: Actor) -> String {
-    let name = comm(analysis, actor);
-    match (actor, analysis.catalog.tid_of(actor)) {
-        (Actor::Outsider(_), Some(tid)) => format!("{name} (tid {tid}, not recorded)"),
-        (_, Some(tid)) => format!("{name} (tid {tid})"),
-        (_, None) => name,
-    }
-}
-
-pub fn comm(analysis: &Analysis, actor: Actor) -> String {
-    analysis.waker_name(Waker { actor, stack: None }, ReasonIx::OTHER)
-}
-
-/// ` in a → b`, or nothing.
-pub fn place(analysis: &Analysis, kind: WaitKind) -> String {
-    let caveat = if kind.is_estimated { " (estimated stack)" } else { "" };
-    let frames = kind.stack.map(|stack| analysis.classifier.key_frames(stack)).unwrap_or_default();
-    if frames.is_empty() { String::new() } else { format!(" in {}{caveat}", frames.join(ARROW)) }
-}
 
 /// As in a folded line.
 pub fn stack_of_wait(

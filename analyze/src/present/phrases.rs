@@ -1,11 +1,11 @@
 //! Phrases that several views share.
 
-use offtrace_format::{Nanos, Text};
+use offtrace_format::Nanos;
 
 use crate::base::ids::ThreadIx;
 use crate::base::interval::Interval;
 use crate::base::words::{counted, frame, percent, shortened, wall_clock};
-use crate::compute::analysis::Analysis;
+use crate::compute::common::analysis::Analysis;
 use crate::model::catalog::{Catalog, Sleeps};
 use crate::stacks::symbolize::labels::Label;
 
@@ -17,7 +17,7 @@ pub fn subject(catalog: &Catalog) -> String {
     let count = counted(recordings.len(), "recording");
     match (recordings.values().next(), hosts.first()) {
         (Some(only), Some(host)) if recordings.len() == 1 => {
-            let target = only.header.option("target").map(Text::to_utf8).unwrap_or_default();
+            let target = only.shareable_target();
             let start = wall_clock(only.unix_time(only.analyzed().start), 0);
             format!(
                 "{} on {host}, {duration} from {start}",

@@ -1,17 +1,19 @@
 //! Says what is wrong with the data behind a result, and how to fix it.
 
-use offtrace_format::{Fault, ModuleKind, Nanos};
+use offtrace_format::{Fault, MAX_STACK_FRAMES, ModuleKind, Nanos};
 
+use crate::base::ids::StackIx;
 use crate::base::words::{counted, grouped, percent, share};
-use crate::compute::analysis::Analysis;
-use crate::compute::flame::{FlameGraph, MERGED};
-use crate::compute::quality::Quality;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::profiles::flame::{FlameGraph, MERGED};
+use crate::compute::profiles::quality::Quality;
 use crate::ingest::counts::EventCounts;
 use crate::model::catalog::Recording;
 use crate::model::store::Model;
 use crate::query::choices::Weight;
 use crate::source::file::FileFlaws;
 use crate::source::window::Window;
+use crate::stacks::symbolize::trim::is_startup;
 
 /// A flaw in a smaller share of the time is left to `analyze info`.
 const NOTABLE_SHARE: f64 = 0.05;
@@ -25,6 +27,7 @@ pub fn common(analysis: &Analysis, quality: &Quality) -> Vec<String> {
     let mut warnings = of_files(&analysis.model.flaws);
     warnings.extend(of_zone(&analysis.model.scope.window));
     warnings.extend(of_segments(analysis.model));
+    warnings.extend(of_flights(analysis.model));
     warnings.extend(of_losses(analysis));
     if let count @ 1.. = analysis.model.counts.count_of("untraceable_execs") {
         warnings.push(format!(
@@ -135,6 +138,22 @@ fn of_segments(model: &Model) -> Vec<String> {
     warnings
 }
 
+/// A dump holds its whole span, unless the recording is younger or its beginning had to go.
+fn of_flights(model: &Model) -> Option<String> {
+    let shortfall = |recording: &Recording| {
+        let asked = Nanos(recording.header.option("flight_ns")?.to_utf8().parse().ok()?);
+        let held = recording.since_start(recording.end);
+        (recording.header.segment > 0 && held < asked).then_some((held, asked))
+    };
+    // A file that is cut or damaged is short for a reason of its own.
+    let recordings = model.catalog.recordings.values().filter(|_| model.flaws.are_complete());
+    let (held, asked) = recordings.filter_map(shortfall).min()?;
+    Some(format!(
+        "the dump holds only {held} of the {asked} that the flight recorder was asked for, so what \
+         came before is missing; record with a larger --flight-memory or --max-size"
+    ))
+}
+
 fn of_losses(analysis: &Analysis) -> Option<String> {
     let (parts, counts) = (analysis.parts(), &analysis.model.counts);
     let part = percent(share(parts.unknown, parts.total()));
@@ -163,7 +182,8 @@ fn of_losses(analysis: &Analysis) -> Option<String> {
 fn of_samples(model: &Model, quality: &Quality) -> Option<String> {
     let Quality { total, estimated, stackless, unjudged, .. } = *quality;
     let mut findings = Vec::new();
-    if estimated > Nanos::ZERO {
+    // The views mark each estimate. One that no option would avoid needs no warning too.
+    if share(estimated, total) >= NOTABLE_SHARE && !lacks_only_runtime_frames(model) {
         let part = percent(share(estimated, total));
         findings
             .push(format!("{part} of the time has estimated stacks, inferred from similar waits"));
@@ -183,6 +203,12 @@ fn of_samples(model: &Model, quality: &Quality) -> Option<String> {
     })
 }
 
+fn lacks_only_runtime_frames(model: &Model) -> bool {
+    let EventCounts { native_only_switches, lost_samples, sampled_switches, switches, .. } =
+        model.counts;
+    lost_samples == 0 && native_only_switches > switches.saturating_sub(sampled_switches)
+}
+
 fn sample_cure(model: &Model) -> String {
     let EventCounts { rate_limited_samples, lost_samples, sampled_switches, switches, .. } =
         model.counts;
@@ -193,11 +219,9 @@ fn sample_cure(model: &Model) -> String {
         || model.counts.count_of("stacks_thinned_ms") > 0
         || lacks_stacks_at_sites;
     let lost = format!("{} samples were lost", grouped(lost_samples));
-    let lacks_runtime_frames =
-        model.counts.native_only_switches > switches.saturating_sub(sampled_switches);
     match (was_limited, lost_samples) {
-        (_, 0) if lacks_runtime_frames => {
-            "Python's and Java's frames are read for waits of 10 ms or more, and for a sample of the shorter".into()
+        _ if lacks_only_runtime_frames(model) => {
+            "an interpreter's or a JIT's frames are read for waits of 10 ms or more, and for a sample of the shorter".into()
         }
         (true, 0) => "stacks were rate-limited; raise --max-stack-rate".into(),
         (true, _) => format!(
@@ -212,8 +236,34 @@ fn sample_cure(model: &Model) -> String {
     }
 }
 
+fn truncation_cure(analysis: &Analysis, heaviest: Option<StackIx>) -> String {
+    let (model, stacks) = (analysis.model, analysis.stacks);
+    let frames = heaviest.map_or(&[][..], |stack| &stacks.get(stack).user);
+    let reaches_the_root = frames
+        .first()
+        .is_some_and(|&root| is_startup(stacks.name(root)) || stacks.is_in_c_library(root));
+    let has_script = frames.iter().any(|&frame| stacks.source_file(frame).is_some());
+    match frames.first() {
+        _ if frames.len() >= MAX_STACK_FRAMES => {
+            format!("they are deeper than the {MAX_STACK_FRAMES} frames that a trace keeps")
+        }
+        Some(&root) if reaches_the_root && has_script || stacks.source_file(root).is_some() => {
+            "the runtime's own frames changed while they were read, or are corrupt".into()
+        }
+        Some(&root) if stacks.is_jit(root) => {
+            "they end in JIT code that keeps no frame pointer".into()
+        }
+        root => {
+            let module = root
+                .and_then(|&root| stacks.module_name(root))
+                .map(|name| format!("most end in {name}; "));
+            module.unwrap_or_default() + native_truncation_cure(model)
+        }
+    }
+}
+
 /// It never advises an option that is in use already.
-fn truncation_cure(model: &Model) -> &'static str {
+fn native_truncation_cure(model: &Model) -> &'static str {
     let is_set = |name, value: &str| {
         let mut values = model.catalog.recordings.values().filter_map(|of| of.header.option(name));
         values.any(|found| found.as_bytes() == value.as_bytes())
@@ -240,8 +290,8 @@ fn truncation_cure(model: &Model) -> &'static str {
 fn of_frames(analysis: &Analysis, quality: &Quality) -> Vec<String> {
     let mut warnings = Vec::new();
     let part = |time| share(time, quality.total);
-    if part(quality.truncated) >= NOTABLE_SHARE {
-        let cure = truncation_cure(analysis.model);
+    if part(quality.without_callers) >= NOTABLE_SHARE {
+        let cure = truncation_cure(analysis, quality.heaviest_truncated.map(|(_, stack)| stack));
         warnings.push(format!(
             "{} of the time has truncated stacks; {cure}",
             percent(part(quality.truncated))
@@ -252,11 +302,16 @@ fn of_frames(analysis: &Analysis, quality: &Quality) -> Vec<String> {
         .iter()
         .filter(|(module, _)| analysis.stacks.module(**module).kind == ModuleKind::Anonymous);
     let unnamed_jit = part(jit.map(|(_, time)| time.unnamed).fold(quality.interpreted, Nanos::max));
-    if unnamed_jit >= NOTABLE_SHARE {
+    if unnamed_jit >= NOTABLE_SHARE && !samples_runtime_frames(&analysis.model.counts) {
         let (part, cure) = (percent(unnamed_jit), jit_cure(analysis));
         warnings.push(format!("{part} of the time has JIT frames without names; {cure}"));
     }
     warnings
+}
+
+/// Every runtime was read, so frames are missing only by design.
+fn samples_runtime_frames(counts: &EventCounts) -> bool {
+    counts.count_of("unknown_runtimes") == 0 && counts.native_only_switches > 0
 }
 
 /// Tells the runtime by the modules that appear beside the JIT's code.
@@ -264,7 +319,7 @@ pub fn jit_cure(analysis: &Analysis) -> String {
     const CURES: [(&str, &str); 6] = [
         (
             "libjvm.so",
-            "run `jcmd PID Compiler.perfmap` before recording, on a JVM with -XX:+PreserveFramePointer",
+            "run `jcmd PID Compiler.perfmap` within a minute before recording, on a JVM with -XX:+PreserveFramePointer",
         ),
         ("libcoreclr.so", "record with --jit, or start .NET with DOTNET_PerfMapEnabled=1"),
         ("node", NODE_CURE),
@@ -273,8 +328,8 @@ pub fn jit_cure(analysis: &Analysis) -> String {
         ("libpython", PYTHON_CURE),
     ];
     let (stacks, counts) = (analysis.stacks, &analysis.model.counts);
-    if counts.count_of("unknown_runtimes") == 0 && counts.native_only_switches > 0 {
-        return "Python's and Java's are read only while a thread is blocked, and for short waits only now and then".into();
+    if samples_runtime_frames(counts) {
+        return "a runtime's own frames are read only while a thread is blocked, and for short waits only now and then".into();
     }
     let has = |name: &str| {
         stacks.dictionary.modules().any(|(module, _)| stacks.file_name(module).starts_with(name))

@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 /// What a stack weighs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
 pub enum Weight {
     /// Time blocked or runnable
     #[default]
     OffCpu,
-    /// Time running; it has stacks if recorded with --on-cpu
+    /// Time running; its stacks come from CPU samples
     OnCpu,
     /// Both, which is all observed time
     Wall,
@@ -35,7 +34,6 @@ impl Weight {
 
 /// What `top` sums time by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
 pub enum By {
     /// The thread's name and its whole stack
     #[default]
@@ -60,12 +58,21 @@ pub enum By {
     Holder,
     /// The other end of the socket that was waited on
     Peer,
+    /// Each program or script, by wall-clock time
+    Program,
+    /// The disk of the file that was waited on
+    Device,
+    /// Each pod, container or systemd service
+    Pod,
 }
 
 impl By {
     /// Running time has no such key.
     pub(crate) fn is_about_waits(self) -> bool {
-        matches!(self, Self::Object | Self::Waker | Self::Preemptor | Self::Holder | Self::Peer)
+        matches!(
+            self,
+            Self::Object | Self::Waker | Self::Preemptor | Self::Holder | Self::Peer | Self::Device
+        )
     }
 
     pub(crate) fn noun(self) -> &'static str {
@@ -81,13 +88,15 @@ impl By {
             Self::Host => "host",
             Self::Holder => "holder",
             Self::Peer => "peer",
+            Self::Program => "program",
+            Self::Device => "device",
+            Self::Pod => "pod",
         }
     }
 }
 
 /// A format that another program reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Export {
     /// PerfView's stack files, one or two for each process name, in this folder. The files' names
     /// are the result.
@@ -109,10 +118,11 @@ pub enum Export {
 
 /// What the threshold of a comparison judges.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
 pub enum Metric {
-    /// The sum of the waits
+    /// Blocked time, by its sum and by its mean: waits that got longer or more numerous
     #[default]
+    Auto,
+    /// The sum of the waits
     Total,
     /// The mean wait, in all and in each large place
     Mean,
@@ -124,7 +134,6 @@ pub enum Metric {
 
 /// How a table is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
 pub enum Format {
     /// Aligned text, in human units
     #[default]

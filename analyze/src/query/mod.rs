@@ -2,6 +2,7 @@
 
 pub mod choices;
 pub mod diff;
+pub mod moment;
 pub mod options;
 pub mod path;
 pub mod pattern;

@@ -4,14 +4,13 @@ use std::path::PathBuf;
 
 use offtrace_format::{Nanos, Pid, State, Tid};
 
+use super::moment::Moment;
 use super::pattern::Pattern;
 use super::reason::{Reason, ReasonRule};
-use super::wall_clock::WallClock;
 use crate::base::progress::Progress;
 
 /// Where a trace comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Input {
     /// A trace, gzipped or not, or a folder of them.
     Path(PathBuf),
@@ -21,7 +20,6 @@ pub enum Input {
 
 /// One analysis. Change the fields, then call [`write`](Self::write) or [`threads`](Self::threads).
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Query {
     /// Parts of one recording are stitched. Other traces are summed, with their threads kept apart.
     pub inputs: Vec<Input>,
@@ -44,7 +42,6 @@ impl Query {
 
 /// A thread or wait counts if it passes every filter that is set. An empty list is not set.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Filter {
     /// Threads of these processes.
     pub pids: Vec<Pid>,
@@ -56,6 +53,10 @@ pub struct Filter {
     pub cmdline: Option<Pattern>,
     /// Threads of processes in this cgroup or below it.
     pub cgroup: Option<String>,
+    /// Threads of processes in this pod, container or systemd service.
+    pub pod: Option<String>,
+    /// Threads of the recordings whose id starts with these hexadecimal digits.
+    pub recording: Option<String>,
     /// Time in these states. Time on the run queue is `R`.
     pub states: Vec<State>,
     /// Time with these reasons. Time on the run queue is `cpu`.
@@ -64,14 +65,10 @@ pub struct Filter {
     pub min: Option<Nanos>,
     /// Waits of at most this length.
     pub max: Option<Nanos>,
-    /// Time from here on, counted from the first input's start.
-    pub from: Option<Nanos>,
-    /// Time up to here, counted from the first input's start.
-    pub until: Option<Nanos>,
-    /// Time from this moment on. It takes the place of `from`.
-    pub from_clock: Option<WallClock>,
-    /// Time up to this moment. It takes the place of `until`.
-    pub until_clock: Option<WallClock>,
+    /// Time from here on.
+    pub from: Option<Moment>,
+    /// Time up to here.
+    pub until: Option<Moment>,
     /// Stacks with a function that matches.
     pub focus: Option<Pattern>,
     /// Stacks without a function that matches.
@@ -82,9 +79,7 @@ pub struct Filter {
 
 impl Filter {
     pub(crate) fn has_window(&self) -> bool {
-        self.from.or(self.until).is_some()
-            || self.from_clock.is_some()
-            || self.until_clock.is_some()
+        self.from.is_some() || self.until.is_some()
     }
 
     pub(crate) fn selects_threads(&self) -> bool {
@@ -93,6 +88,8 @@ impl Filter {
             || self.comm.is_some()
             || self.cmdline.is_some()
             || self.cgroup.is_some()
+            || self.pod.is_some()
+            || self.recording.is_some()
     }
 
     /// A filter looks at states, reasons or stacks.
@@ -116,7 +113,6 @@ impl Filter {
 
 /// Which frames of a stack are shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Frames {
     /// User and kernel frames.
     #[default]
@@ -129,7 +125,6 @@ pub enum Frames {
 
 /// How stacks are shown and explained.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct StackOptions {
     /// Which frames are shown. Filters and reasons always see all of them.
     pub frames: Frames,
@@ -151,7 +146,6 @@ pub struct StackOptions {
 
 /// Where debug files are looked for. One is only ever used if its build id is the module's.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct SymbolOptions {
     /// Searched recursively, whatever the files are called.
     pub debug_dirs: Vec<PathBuf>,

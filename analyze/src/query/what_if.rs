@@ -7,10 +7,9 @@ use super::pattern::Pattern;
 /// A prediction. It is for the one thread that the filters select, or for the launched command, or
 /// else for the spans.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct WhatIf {
     /// The waits with a function that matches are shortened, in all threads. The filters on waits
-    /// narrow that down.
+    /// narrow that down. The name of a step of a build or a script shortens all of that step.
     pub remove: Option<Pattern>,
     /// By how much, from 0 to 100.
     pub by_percent: f64,

@@ -48,13 +48,20 @@ impl Stream {
     }
 }
 
+/// After a dump's name, that of the summary beside it.
+pub const SUMMARY_SUFFIX: &str = ".summary.json";
+
 /// The files of a folder, by name.
 pub fn list(folder: &Path) -> Result<Vec<Input>, Error> {
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let entries = entries.map_err(|source| Error::Open { path: path_text(folder), source })?;
     let mut paths: Vec<PathBuf> = entries.iter().map(fs::DirEntry::path).collect();
-    // What `record` set aside is not part of the set.
-    paths.retain(|path| path.is_file() && path.extension().is_none_or(|end| end != "old"));
+    // What `record` set aside, its list of a series, summaries and metrics are no part of the set.
+    let is_aside = |path: &Path| {
+        path.extension().is_some_and(|end| ["old", "series", "prom"].iter().any(|own| end == *own))
+            || path.as_os_str().as_encoded_bytes().ends_with(SUMMARY_SUFFIX.as_bytes())
+    };
+    paths.retain(|path| path.is_file() && !is_aside(path));
     paths.sort();
     Ok(paths.into_iter().map(Input::Path).collect())
 }

@@ -6,6 +6,7 @@ use offtrace_format::{Header, Nanos};
 
 use crate::base::error::Error;
 use crate::base::interval::Interval;
+use crate::query::moment::Moment;
 use crate::query::options::Filter;
 use crate::query::wall_clock::WallClock;
 
@@ -25,7 +26,15 @@ impl Window {
         origin_unix: Nanos,
         recorded_unix: Interval,
     ) -> Result<Self, Error> {
-        let clocks = [&filter.from_clock, &filter.until_clock].map(Option::as_ref);
+        let edges = [&filter.from, &filter.until];
+        let clocks = edges.map(|edge| match edge {
+            Some(Moment::WallClock(clock)) => Some(clock),
+            _ => None,
+        });
+        let [from_offset, until_offset] = edges.map(|edge| match edge {
+            Some(Moment::SinceStart(offset)) => Some(*offset),
+            _ => None,
+        });
         let lacks_zone = clocks.iter().flatten().any(|clock| !clock.has_zone());
         // Our own outputs are in UTC, and logs are often in the local zone.
         let zones = [TimeZone::UTC].into_iter().chain(lacks_zone.then(TimeZone::system));
@@ -36,11 +45,11 @@ impl Window {
         let best = zones.map(read).min_by_key(|(moments, _)| miss(moments));
         let ([from, until], zone) = best.unwrap_or(([None; 2], TimeZone::UTC));
 
-        let after_start = filter.from.filter(|&from| from > Nanos::ZERO);
+        let after_start = from_offset.filter(|&from| from > Nanos::ZERO);
         let from_unix = from.or(after_start.map(|from| origin_unix + from));
-        let until_unix = until.or(filter.until.map(|until| origin_unix + until));
+        let until_unix = until.or(until_offset.map(|until| origin_unix + until));
         let is_reversed = from_unix.zip(until_unix).is_some_and(|(from, until)| from >= until);
-        if is_reversed || until.is_none() && filter.until == Some(Nanos::ZERO) {
+        if is_reversed || until_offset == Some(Nanos::ZERO) {
             return Err(Error::Usage("--until must be later than --from".into()));
         }
         let assumed_zone = lacks_zone.then(|| zone_name(&zone, origin_unix));

@@ -11,10 +11,7 @@ static POLLS: Patterns = Patterns::new(&[
 /// Every callback runs below its loop, and may poll too. So each pattern reaches to the leaf, or
 /// names a function that runs no callbacks.
 #[rustfmt::skip]
-static LOOPS: Patterns = Patterns::new(&[
-    // Python: `select.epoll` is the interpreter's only use of epoll.
-    r"(select_epoll_poll\w*|((lib)?python|select\.cpython)\S*\+0x\w+) > _*epoll_p?wait2? <leaf>",
-    r"py::(BaseEventLoop\.)?_run_once:.* > (([^p]|p[^y]).* > )*py::(\w+\.)?select:.*selectors\.py",
+static LOOPS: Patterns = Patterns::with_runtimes(|runtime| runtime.event_loops, &[
     // libuv, libevent, libev, systemd
     r"(uv__io_poll|uv_run|event_base_loop|ev_run|sd_event_wait) > (\S+ > )?(_*epoll_p?wait2?|syscall) <leaf>",
     r"(epoll_dispatch|poll_dispatch|select_dispatch|epoll_poll) > _*(epoll_p?wait2?|poll|select) <leaf>",
@@ -27,9 +24,6 @@ static LOOPS: Patterns = Patterns::new(&[
     // Rust
     r"mio::(poll::Poll::poll|sys::\S+::Selector::select)|polling::\S*Poller::wait\w*",
     r"tokio::runtime::(io::driver::Driver::turn|\S+::park\w*) > (\S+ > )?_*epoll_p?wait2? <leaf>",
-    // Java's selectors, and Netty's own
-    r"Java_sun_nio_ch_EPoll(_wait|ArrayWrapper_epollWait)|netty_epoll_native_epollWait\w*",
-    r".*sun\.nio\.ch\.EPollSelectorImpl\.doSelect.*|.*io\.netty\.channel\.epoll\.Native\.epollWait.*",
 ]);
 
 /// Whether this is where an event loop waits for its next event.

@@ -4,14 +4,10 @@ use crate::patterns::Patterns;
 use crate::text::StackText;
 
 #[rustfmt::skip]
-static RUNTIMES: [(&str, Patterns); 4] = [
-    ("goroutines", Patterns::new(&[
-        r"runtime\.(goexit|mstart\w*|mcall|schedule|find[rR]unnable|netpoll|stopm|sysmon|futexsleep)(\.abi0)?",
-    ])),
-    ("async tasks", Patterns::new(&[
+static KINDS: [(&str, Patterns); 4] = [
+    ("goroutines", Patterns::with_runtimes(|runtime| runtime.goroutine_schedulers, &[])),
+    ("async tasks", Patterns::with_runtimes(|runtime| runtime.async_schedulers, &[
         r"tokio::runtime::(scheduler|io|time|park)::.*|async_(executor|io)::.*",
-        r"py::.*/asyncio/base_events\.py|_asyncio\.cpython\S*|task_step_impl",
-        r"node::SpinEventLoop\w*",
     ])),
     ("virtual threads", Patterns::new(&[
         r".*(java\.lang\.VirtualThread|jdk\.internal\.vm\.Continuation|jdk\.internal\.misc\.CarrierThread)[.$].*",
@@ -21,8 +17,16 @@ static RUNTIMES: [(&str, Patterns); 4] = [
     ])),
 ];
 
+/// A scheduler's own poll keeps the frames of the task that its thread ran last.
+static SCHEDULER_POLLS: Patterns = Patterns::new(&[r"runtime\.netpoll|erts_check_io"]);
+
+/// Whether a thread that has no task to run waits here for any task's socket or timer.
+pub fn is_scheduler_poll(stack: &impl StackText) -> bool {
+    SCHEDULER_POLLS.is_match(&stack.user())
+}
+
 /// What the runtime in this stack calls its tasks, in the plural.
 pub fn hidden_tasks(stack: &impl StackText) -> Option<&'static str> {
     let text = stack.user();
-    RUNTIMES.iter().find(|(_, frames)| frames.is_match(&text)).map(|(tasks, _)| *tasks)
+    KINDS.iter().find(|(_, frames)| frames.is_match(&text)).map(|(tasks, _)| *tasks)
 }

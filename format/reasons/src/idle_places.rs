@@ -20,7 +20,8 @@ pub const POSTGRESQL: &[&str] = &[
     "(Checkpointer|BackgroundWriter|WalWriter|ApplyLauncher|WalSummarizer)Main > WaitLatch",
     r"(AutoVacLauncherMain|PgArchiverMain|pgarch_MainLoop|IoWorkerMain) > WaitLatch",
     r"StartAutoVacLauncher > postgres\+\w+ > WaitLatch",
-    r"PostmasterMain > (\S+ > )?(_*select|WaitEventSetWait)",
+    // Before version 16, children are forked in a signal handler below that `select`.
+    r"PostmasterMain > (\S+ > )?(_*select <leaf>|WaitEventSetWait)",
     "SysLoggerMain > WaitEventSetWait",
 ];
 
@@ -51,33 +52,12 @@ pub const IO_COMPLETION: &[&str] = &[
 ];
 
 #[rustfmt::skip]
-pub const RUNTIMES: &[&str] = &[
-    // Go
-    r"runtime\.(stopm|sysmon|templateThread|signal_recv)(\.abi0)?",
-    // The JVM
-    r".*ThreadPoolExecutor\.getTask.*|.*ForkJoinPool\.awaitWork.*|.*ReferenceQueue\.remove.*",
-    "CompileQueue::get|VMThread::wait_for_operation|WatcherThread::sleep|os::signal_wait",
-    r"JVM_WaitForReferencePendingList|signal_thread_entry|G1ServiceThread::\w*(wait|sleep)\w*",
-    r"\w+Thread::\w+_thread_entry > Monitor::wait\w*|G1ConcurrentMarkThread::wait_for_next_cycle",
-    r"(WorkerThread::run|GangWorker::loop|G1ConcurrentRefineThread::run_service) > \w*Semaphore::wait",
-    r"G1ConcurrentMarkThread::run_service > Monitor::wait\w*|NMethodSweeper::sweeper_loop",
-    r"G1\w*RefineThread::wait_for_completed_buffers|ShenandoahControlThread::run_service > os::naked_short_sleep",
-    // ZGC. Java 21 calls the older of its two X.
-    r"[XZ](Metronome::wait_for_tick|(Driver|Message)Port::receive|Uncommitter::wait|Unmapper::dequeue)",
-    r"[XZ](Director|Driver|Uncommitter|Unmapper)::run_(service|thread) > (\S*(Monitor|ConditionLock)::wait\w*|ZDirector::wait_for_tick|_*pthread_cond_\w*wait)",
-    // .NET
-    r".*LowLevelLifoSemaphore::Wait.*|FinalizerThread::WaitForFinalizerEvent",
-    // Node.js and libuv
-    r"worker > uv_cond_wait|.*PlatformWorkerThread > (.*BlockingPop > )?uv_cond_wait",
-    r"node::.*DelayedTaskScheduler::.*|node::inspector::.*StartIoThreadMain",
+pub const LIBRARIES: &[&str] = &[
     // Rust
     r"tokio::runtime::scheduler::multi_thread::park::\w+::park_condvar",
     r"tokio::runtime::scheduler::multi_thread::(park::\w+|worker::Context)::park\w* > .*Condvar::wait\w*",
     r"tokio::runtime::blocking::pool::Inner::run > .*Condvar::wait\w*",
     r"rayon_core::sleep::Sleep::sleep",
-    // Python
-    r"py::_worker:.*/concurrent/futures/thread\.py > ([^p].* > )*_queue_SimpleQueue_get.*",
-    r"py::_worker:.*/concurrent/futures/thread\.py > (([^p]|p[^y]).* > )*_queue\.cpython\S+",
     // Erlang
     r"erts_schedule > ((scheduler_wait|erts_tse_t?wait|beam\.smp\+0x\w+) > )*ethr_event_[ts]?wait",
     r"erts_check_io > erts_poll_wait\w*|erts_sys_main_thread|erl_child_setup\+0x\w+ > _*select",

@@ -8,21 +8,35 @@ use std::sync::OnceLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 
+use crate::runtimes::{RUNTIMES, RuntimeRules};
+
+/// One of the lists that each runtime has.
+pub type RuntimeList = fn(&RuntimeRules) -> &'static [&'static str];
+
 /// Alternatives, compiled when a stack first gets as far as them.
 pub struct Patterns {
     sources: &'static [&'static str],
+    of_runtimes: Option<RuntimeList>,
     regex: OnceLock<Regex>,
 }
 
 impl Patterns {
+    /// Each source is one alternative.
     pub const fn new(sources: &'static [&'static str]) -> Self {
-        Self { sources, regex: OnceLock::new() }
+        Self { sources, of_runtimes: None, regex: OnceLock::new() }
     }
 
+    /// The same, with those of every runtime.
+    pub const fn with_runtimes(theirs: RuntimeList, sources: &'static [&'static str]) -> Self {
+        Self { sources, of_runtimes: Some(theirs), regex: OnceLock::new() }
+    }
+
+    /// It has none.
     pub fn is_empty(&self) -> bool {
-        self.sources.is_empty()
+        self.sources.is_empty() && self.of_runtimes.is_none()
     }
 
+    /// `text` is that of a [`StackText`](crate::StackText).
     pub fn is_match(&self, text: &[u8]) -> bool {
         self.regex().is_match(text)
     }
@@ -36,7 +50,10 @@ impl Patterns {
     #[expect(clippy::expect_used, reason = "the patterns are constants, and tests compile each")]
     fn regex(&self) -> &Regex {
         self.regex.get_or_init(|| {
-            let pattern = self.sources.join("|").replace(" > ", r"\n").replace(" <leaf>", r"\z");
+            let theirs =
+                self.of_runtimes.into_iter().flat_map(|list| RUNTIMES.into_iter().flat_map(list));
+            let all = Vec::from_iter(self.sources.iter().chain(theirs).copied());
+            let pattern = all.join("|").replace(" > ", r"\n").replace(" <leaf>", r"\z");
             // No class may reach into the next frame.
             let pattern = format!("^(?:{})$", pattern.replace("[^", r"[^\n"));
             let regex = RegexBuilder::new(&pattern).multi_line(true).unicode(false).build();

@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 
 use crate::idle_places;
-use crate::patterns::Patterns;
+use crate::patterns::{Patterns, RuntimeList};
 use crate::reasons::{Interrupt, ReasonIx as R};
 
 pub struct Rule {
@@ -24,6 +24,18 @@ const fn kernel(reason: R, kernel: &'static [&'static str]) -> Rule {
 const fn both(reason: R, kernel: &'static [&'static str], user: &'static [&'static str]) -> Rule {
     Rule { reason, kernel: Patterns::new(kernel), user: Patterns::new(user) }
 }
+
+const fn with_runtimes(
+    reason: R,
+    kernel: &'static [&'static str],
+    theirs: RuntimeList,
+    user: &'static [&'static str],
+) -> Rule {
+    Rule { reason, kernel: Patterns::new(kernel), user: Patterns::with_runtimes(theirs, user) }
+}
+
+/// The recorder puts this frame into the stack of a sleep between two refused tries for a file lock.
+pub const FILE_LOCK_RETRY: &str = "[file lock retry]";
 
 const FUTEX: &[&str] = &["do_futex", r"_*futex_wait\w*", r"futex_lock_pi\w*", r"\w+_sys_futex\w*"];
 const FUTEX_OR_NAMELESS: &[&str] = &[r"\w*futex\w*", r"\[kernel\]"];
@@ -58,7 +70,8 @@ pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     // PostgreSQL waits for all of these in epoll, or in a semaphore.
     both(R::LOCK, VOLUNTARY, &["ProcSleep|LWLockAcquire(OrWait)?|LWLockWaitForVar|perform_spin_delay"]),
     both(R::IDLE, VOLUNTARY, idle_places::POSTGRESQL),
-    both(R::NETWORK, VOLUNTARY, &["secure_(read|write)|SyncRepWaitForLSN"]),
+    both(R::NETWORK, VOLUNTARY, &["secure_(read|write)"]),
+    both(R::CONDITION, VOLUNTARY, &["SyncRepWaitForLSN"]),
     both(R::DISK, VOLUNTARY, POSTGRESQL_IO),
     both(R::DISK, ASYNCHRONOUS_IO, POSTGRESQL_IO),
 
@@ -72,39 +85,25 @@ pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     both(R::IDLE, ASYNCHRONOUS_IO, idle_places::IO_COMPLETION),
     both(R::NETWORK, VOLUNTARY, &["vio_io_wait > _*p?poll"]),
 
-    both(R::IDLE, VOLUNTARY, idle_places::RUNTIMES),
+    with_runtimes(R::IDLE, VOLUNTARY, |runtime| runtime.idle, idle_places::LIBRARIES),
+    with_runtimes(R::IDLE, &["fifo_open|wait_for_partner"], |runtime| runtime.idle, &[]),
     both(R::IDLE, &[r"\w*accept\w*"], &["AttachListener::dequeue"]),
     both(R::IDLE, &["(anon_)?pipe_read"], &[
         r"(signal_dispatcher_thread_func|(start_thread|libc\.so\S+)( > beam\.smp\+0x\w+){2}) > _*(libc_)?read",
+        // The thread of .NET that waits for signals.
+        r"(start_thread|libc\.so\S+) > libSystem\.Native\.so\+0x\w+ > _*(libc_)?read",
     ]),
 
-    // Python builds its events, queues and joins from locks. A stripped C library's `sem_wait`
-    // jumps to a function without a name.
-    both(R::CONDITION, FUTEX_OR_NAMELESS, &[
-        concat!(
-            // Before 3.11 a function's name has no class.
-            r"py::((Condition\.wait|Thread\.(join|_wait_for_tstate_lock)):.*|(wait|join|_wait_for_tstate_lock|_shutdown):.*/threading\.py)",
-            r" > (([^p]|p[^y]).* > )*",
-            r"(_*(new_)?sem_\w*wait\w*|libc\.so\S+)",
-        ),
-        r"_queue_SimpleQueue_get\w* > PyThread_acquire_lock\w*",
-    ]),
-    both(R::LOCK, FUTEX_OR_NAMELESS, &[
+    kernel(R::LOCK, &[r"\[file lock retry\]( > .*)* > (\w*nanosleep\w*|do_select|core_sys_select|do_sys_poll|\w*futex\w*)"]),
+
+    with_runtimes(R::CONDITION, FUTEX_OR_NAMELESS, |runtime| runtime.conditions, &[]),
+    with_runtimes(R::LOCK, VOLUNTARY, |runtime| runtime.polled_locks, &[]),
+    with_runtimes(R::LOCK, FUTEX_OR_NAMELESS, |runtime| runtime.locks, &[
         r"_*(GI_+)?lll_lock_wait\w*|_*pthread_(mutex|rwlock)_\w*lock\w*|__pthread_mutex_cond_lock",
         r".*(Mutex|RwLock)::(lock|read|write)\w*",
         r".*mutex::lock\w*|absl::.*Mutex::.*Lock.*|.*SpinLock::SlowLock",
-        r"runtime\.lock2|ObjectMonitor::(enter|EnterI)|.*AwareLock::Enter\w*",
-        r".*(ReentrantLock|ReadLock|WriteLock)\.lock.*|take_gil|PyEval_RestoreThread > _*pthread_cond_\w+",
-        r"lock_PyThread_acquire_lock|PyThread_acquire_lock\w* > _*sem_wait",
-        r"rlock_acquire|_thread_(lock|RLock)_acquire\w*|_enter_buffered_busy|_PyImport_AcquireLock",
-        r"(_PyMutex_LockTimed|PyMutex_Lock) > _PyParkingLot_Park > _PySemaphore_Wait",
-        // In a stripped Python this is `with lock:`. An event's own `acquire()` is called another way.
-        concat!(
-            r"_PyObject_MakeTpCall > ((lib)?python\S*\+0x\w+ > ){1,3}",
-            r"(PyThread_acquire_lock_timed|_PyParkingLot_Park > _PySemaphore_Wait > (\w*sem_\w+|libc\.so\S+))",
-        ),
     ]),
-    both(R::SLEEP, FUTEX_OR_NAMELESS, &[r"JVM_Sleep\w*|.*Thread::Sleep\w*"]),
+    with_runtimes(R::SLEEP, FUTEX_OR_NAMELESS, |runtime| runtime.sleeps, &[r".*Thread::Sleep\w*"]),
     both(R::CONDITION, FUTEX_OR_NAMELESS, &[
         r"_*pthread_(cond_\w*wait\w*|barrier_wait|\w*join\w*)|_*(new_)?sem_\w*wait\w*",
         r".*(Condvar|condition_variable|Parker)::(wait|park)\w*",

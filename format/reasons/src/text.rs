@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::runtimes;
+
 /// Stands for kernel frames that are missing, as without `CAP_SYSLOG`.
 const NAMELESS: &str = "[kernel]";
 
@@ -25,10 +27,11 @@ pub fn kernel_text<'a>(names: Option<impl Iterator<Item = &'a str>>) -> Vec<u8> 
 
 /// `functions` run from the root: each one's demangled name, and its file if it is interpreted.
 pub fn user_text<'a>(functions: impl Iterator<Item = (&'a str, Option<String>)>) -> Vec<u8> {
-    lines(functions.map(|(name, file)| match file.filter(|file| file != "[java]") {
-        // A Python function is matched as the interpreter's own perf map names it.
-        Some(file) => format!("py::{name}:{file}").into(),
-        None => without_generics(name),
+    lines(functions.map(|(name, file)| {
+        match file.map(|file| (runtimes::of_file(&file).prefix, file)) {
+            None | Some(("", _)) => without_generics(name),
+            Some((prefix, file)) => format!("{prefix}{name}:{file}").into(),
+        }
     }))
 }
 

@@ -2,12 +2,13 @@
 
 use super::{Chunk, Failure};
 use crate::wire::limits::MAX_CHUNK_EVENTS;
+use crate::wire::recent::History;
 use crate::wire::references::Defined;
 use crate::wire::tags::{Column, SITE_COLUMN, kind, object, waker};
 use crate::wire::{payload, tagged, varint};
 use crate::{
-    Cpu, CpuSample, Event, EventKind, Fault, Nanos, Object, Origin, Sample, SiteId, StackId, State,
-    SwitchOut, Tid, Waker, Wakeup,
+    Cpu, CpuSample, Event, EventKind, Fault, Nanos, Object, Origin, Sample, SiteId, SocketAction,
+    SocketCall, StackId, State, SwitchOut, Tid, Waker, Wakeup,
 };
 
 const MALFORMED: Fault = Fault::Malformed("a column");
@@ -27,7 +28,9 @@ pub fn unpack(
     take: &mut TakeBatch,
 ) -> Result<bool, Failure> {
     let (rest, stacks) = ([&[][..]; Column::COUNT], defined.stacks());
-    let mut columns = Columns { rest, sites: None, stacks, time: chunk.start, is_malformed: false };
+    let history = (chunk.format_version > 1).then(Box::default);
+    let mut columns =
+        Columns { rest, sites: None, stacks, history, time: chunk.start, is_malformed: false };
     while !record.is_empty() {
         let (tag, bytes) = tagged::take(&mut record).ok_or(MALFORMED)?;
         match Column::index_of(tag) {
@@ -47,7 +50,6 @@ pub fn unpack(
             for batch in kinds.chunks(BATCH_EVENTS) {
                 columns.events(batch, chunk, defined)?;
                 take(chunk);
-                chunk.sites.clear();
                 if batch.iter().all(|&code| code < kind::FIRST_WITH_DETAILS) {
                     // They own nothing, and dropping would still call a function for each.
                     chunk.events.drain(..).for_each(std::mem::forget);
@@ -69,6 +71,8 @@ struct Columns<'a> {
     sites: Option<&'a [u8]>,
     /// How many are defined.
     stacks: u32,
+    /// Version 1 has none: it spells every value out.
+    history: Option<Box<History>>,
     /// That of the last event.
     time: Nanos,
     is_malformed: bool,
@@ -76,27 +80,54 @@ struct Columns<'a> {
 
 impl Columns<'_> {
     fn events(&mut self, kinds: &[u8], chunk: &mut Chunk, defined: &Defined) -> Result<(), Fault> {
-        let (Chunk { events, sites, .. }, mut time) = (chunk, self.time);
+        let (events, mut time) = (&mut chunk.events, self.time);
         events.reserve(kinds.len());
         for &code in kinds {
-            let [low, high] = Column::for_time(code);
+            if let (kind::READY_SOCKET, Some(history)) = (code, &self.history) {
+                let (cpu, tid) = (history.last_cpu, history.last_tid);
+                events.push(Event { time, cpu, tid, kind: EventKind::Ready(self.socket(tid)) });
+                continue;
+            }
+            let [low, high] = Column::for_time(code, chunk.format_version);
             time += Nanos(u64::from(self.byte(low)) | self.number(high).saturating_mul(256));
-            let (cpu, tid) = (Cpu(self.small(Column::Cpu)), Tid(self.small(Column::Tid)));
+            let cpu = Cpu(self.small(Column::Cpu));
+            let tid = self.tid(cpu);
             let event = |kind| Event { time, cpu, tid, kind };
             // Each arm builds its event where it goes. Copying a large enum would take most of the time.
             match code {
-                kind::SWITCH_IN => events.push(event(EventKind::SwitchIn)),
+                kind::SWITCH_IN => {
+                    if let Some(history) = &mut self.history {
+                        *history.running(cpu) = tid;
+                    }
+                    events.push(event(EventKind::SwitchIn));
+                }
                 kind::SLEPT | kind::PREEMPTED => {
-                    let out = SwitchOut { preempted: code == kind::PREEMPTED, sample: None };
+                    let out =
+                        SwitchOut { preempted: code == kind::PREEMPTED, sample: None, site: None };
                     events.push(event(EventKind::SwitchOut(out)));
                 }
                 kind::SLEPT_SAMPLED | kind::PREEMPTED_SAMPLED => {
-                    sites.extend(self.site().map(|site| (events.len(), site)));
                     let preempted = code == kind::PREEMPTED_SAMPLED;
-                    let out = SwitchOut { preempted, sample: Some(self.sample()) };
-                    events.push(event(EventKind::SwitchOut(out)));
+                    let (sample, site) = (self.sample(), self.site());
+                    if let Some(history) = &mut self.history {
+                        history.thread(tid).wait = Some((sample, site));
+                    }
+                    let sample = Some(Sample { next: self.next(tid), ..sample });
+                    events.push(event(EventKind::SwitchOut(SwitchOut { preempted, sample, site })));
                 }
-                kind::WAKEUP => events.push(event(EventKind::Wakeup(self.wakeup()))),
+                kind::SLEPT_AGAIN | kind::PREEMPTED_AGAIN if self.history.is_some() => {
+                    let last = self.history.as_mut().and_then(|history| history.thread(tid).wait);
+                    let ((sample, site), preempted) =
+                        (last.ok_or(MALFORMED)?, code == kind::PREEMPTED_AGAIN);
+                    let sample = Some(Sample { next: self.next(tid), ..sample });
+                    events.push(event(EventKind::SwitchOut(SwitchOut { preempted, sample, site })));
+                }
+                kind::SENT..=kind::OTHER_END if self.history.is_some() => {
+                    let call =
+                        SocketCall { inode: self.socket(tid), action: self.socket_action(code) };
+                    events.push(event(EventKind::SocketCall(call)));
+                }
+                kind::WAKEUP => events.push(event(EventKind::Wakeup(self.wakeup(cpu, tid)))),
                 kind::CPU_SAMPLE => events.push(event(EventKind::CpuSample(self.cpu_sample()))),
                 kind::EXIT => events.push(event(EventKind::Exit)),
                 kind::FIRST_WITH_DETAILS.. => {
@@ -111,6 +142,70 @@ impl Columns<'_> {
         }
         self.time = time;
         Ok(())
+    }
+
+    #[inline(always)]
+    fn tid(&mut self, cpu: Cpu) -> Tid {
+        let code = self.number(Column::Tid);
+        let Some(history) = &mut self.history else { return Tid(self.narrow(code)) };
+        let guesses = history.tid_guesses(cpu);
+        let tid = history.tids.decode(code, guesses).and_then(|tid| tid.try_into().ok()).map(Tid);
+        (history.last_cpu, history.last_tid) = (cpu, tid.unwrap_or_default());
+        self.or_zero(tid)
+    }
+
+    #[inline(always)]
+    fn next(&mut self, tid: Tid) -> Option<Tid> {
+        let mut next = self.number(Column::Next);
+        if let Some(history) = &mut self.history {
+            let guesses = history.next_guesses(tid);
+            next = history.next_threads.decode(next, guesses).unwrap_or(u64::MAX);
+            if next != 0 {
+                history.thread(tid).next = next;
+            }
+        }
+        next.checked_sub(1).map(|next| Tid(self.narrow(next)))
+    }
+
+    #[inline(always)]
+    fn waker(&mut self, code: u64, cpu: Cpu, wakee: Tid) -> Tid {
+        let Some(history) = &mut self.history else { return Tid(self.narrow(code)) };
+        let guesses = history.waker_guesses(cpu, wakee);
+        let tid = history.wakers.decode(code, guesses).and_then(|tid| tid.try_into().ok()).map(Tid);
+        history.thread(wakee).waker = tid.unwrap_or_default();
+        self.or_zero(tid)
+    }
+
+    #[inline(always)]
+    fn socket(&mut self, tid: Tid) -> u64 {
+        let code = self.number(Column::Socket);
+        let inode = self.history.as_mut().and_then(|history| {
+            let guesses = history.inode_guesses(tid);
+            let inode = history.inodes.decode(code, guesses)?;
+            (history.thread(tid).socket, history.last_inode) = (inode, inode);
+            Some(inode)
+        });
+        self.or_zero(inode)
+    }
+
+    #[inline(always)]
+    fn socket_action(&mut self, code: u8) -> SocketAction {
+        let with_value: fn(u32) -> SocketAction = match code {
+            kind::ACCEPTED => return SocketAction::Accepted,
+            kind::LISTENS => return SocketAction::Listens,
+            kind::CLOSED => return SocketAction::Closed,
+            kind::ARRIVED => return SocketAction::Arrived(Nanos(self.number(Column::SocketValue))),
+            kind::SENT => SocketAction::Sent,
+            kind::RECEIVED => SocketAction::Received,
+            kind::CONNECTED => SocketAction::Connected,
+            kind::FAILED => SocketAction::Failed,
+            kind::UNSEEN_SENT => SocketAction::UnseenSent,
+            kind::UNSEEN_RECEIVED => SocketAction::UnseenReceived,
+            kind::SENDS_FROM => SocketAction::SendsFrom,
+            kind::RECEIVES_FROM => SocketAction::ReceivesFrom,
+            _ => return SocketAction::OtherEnd(self.number(Column::SocketValue)),
+        };
+        with_value(self.small(Column::SocketValue))
     }
 
     #[inline(always)]
@@ -145,6 +240,21 @@ impl Columns<'_> {
             kind::MARK => EventKind::Mark(payload::decode(bytes)?),
             kind::MARKS_LOST => EventKind::MarksLost(payload::decode(bytes)?),
             kind::TRIGGER => EventKind::Trigger(payload::decode(bytes)?),
+            kind::EXIT_STATUS => EventKind::ExitStatus(payload::decode(bytes)?),
+            kind::BLOCKERS => EventKind::Blockers(payload::decode(bytes)?),
+            kind::SIGNAL => EventKind::Signal(payload::decode(bytes)?),
+            kind::ENDING => EventKind::Ending(payload::decode(bytes)?),
+            kind::TCP_DELAY => EventKind::TcpDelay(payload::decode(bytes)?),
+            kind::LISTEN_OVERFLOW => EventKind::ListenOverflow(payload::decode(bytes)?),
+            kind::KERNEL_LOCK => EventKind::KernelLock(payload::decode(bytes)?),
+            kind::FILE_DEVICE => EventKind::FileDevice(payload::decode(bytes)?),
+            kind::DISK_LOAD => EventKind::DiskLoad(payload::decode(bytes)?),
+            kind::IO_LIMIT => EventKind::IoLimit(payload::decode(bytes)?),
+            kind::MEMORY_LIMIT => EventKind::MemoryLimit(payload::decode(bytes)?),
+            kind::HOST_LOAD => EventKind::HostLoad(payload::decode(bytes)?),
+            kind::TASKS => EventKind::Tasks(payload::decode(bytes)?),
+            kind::INNER_PID => EventKind::InnerPid(payload::decode(bytes)?),
+            kind::CONTAINER => EventKind::Container(payload::decode(bytes)?),
             _ => return Ok(None),
         }))
     }
@@ -157,7 +267,7 @@ impl Columns<'_> {
             state: State(self.byte(Column::State)),
             raw_state: self.small(Column::RawState),
             priority: varint::unzigzag(self.small(Column::Priority)),
-            next: self.optional(Column::Next).map(Tid),
+            next: None,
             stack: self.stack(Column::Stack),
             object: match (self.number(Column::Object), self.number(Column::Object)) {
                 (object::FUTEX, address) => Some(Object::Futex(address)),
@@ -168,9 +278,9 @@ impl Columns<'_> {
     }
 
     #[inline(always)]
-    fn wakeup(&mut self) -> Wakeup {
-        let waker = match (self.number(Column::Waker), self.small(Column::Waker)) {
-            (waker::THREAD, tid) => Waker::Thread(Tid(tid)),
+    fn wakeup(&mut self, cpu: Cpu, wakee: Tid) -> Wakeup {
+        let waker = match (self.number(Column::Waker), self.number(Column::Waker)) {
+            (waker::THREAD, code) => Waker::Thread(self.waker(code, cpu, wakee)),
             (waker::HARD_INTERRUPT, waker::TIMER) => Waker::Timer,
             (waker::HARD_INTERRUPT, _) => Waker::HardInterrupt,
             (waker::SOFT_INTERRUPT, _) => Waker::SoftInterrupt,

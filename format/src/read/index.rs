@@ -9,7 +9,6 @@ use crate::wire::envelope::{ENVELOPE_BYTES, Envelope};
 
 /// Where one segment lies, in its file and in time. A [`Reader`](crate::Reader) can start at it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct SegmentExtent {
     /// Its bytes, with any damage up to the next segment.
     pub bytes: Range<u64>,

@@ -12,7 +12,7 @@ use crate::wire::envelope::{ENVELOPE_BYTES, Envelope, MAGIC};
 use crate::wire::limits::{MAX_CHUNK_BYTES, MAX_COMPRESSED_BYTES};
 use crate::wire::references::Defined;
 use crate::wire::tags::REQUIRED;
-use crate::{Anomaly, Dictionary, Event, FORMAT_VERSION, Fault, Header, Nanos, ReadError, SiteId};
+use crate::{Anomaly, Dictionary, Event, FORMAT_VERSION, Fault, Header, Nanos, ReadError};
 use columns::TakeBatch;
 pub use index::{SegmentExtent, index};
 use source::Source;
@@ -22,7 +22,6 @@ const MAX_SKIPPED_BYTES: usize = 48 << 20;
 
 /// The next piece of a trace.
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum Item {
     /// A chunk that passed every check.
     Chunk(Box<Chunk>),
@@ -32,7 +31,6 @@ pub enum Item {
 
 /// The content of one chunk. Every id in it is defined, here or earlier in its segment.
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct Chunk {
     /// The version that it was written in.
     pub format_version: u16,
@@ -46,9 +44,6 @@ pub struct Chunk {
     pub definitions: Dictionary,
     /// Its events, in time order.
     pub events: Vec<Event>,
-    /// The switch-outs that have a site, by their positions in `events`, in order. A wait that has
-    /// no stack is most likely to have one that the segment shows for the same site.
-    pub sites: Vec<(usize, SiteId)>,
     /// What it adds to the counts of anomalies.
     pub anomalies: Vec<Anomaly>,
     /// The writer finished here.
@@ -57,7 +52,6 @@ pub struct Chunk {
 
 /// A stretch of the file that cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Damage {
     /// Where it begins.
     pub offset: u64,
@@ -120,7 +114,7 @@ impl<R: Read> Reader<R> {
         self.read_item(None)
     }
 
-    /// The same, but quicker: a chunk's events and sites go to `take` a few at a time, and are not
+    /// The same, but quicker: a chunk's events go to `take` a few at a time, and are not
     /// in the chunk that is returned. If damage is returned, those that `take` got are not valid.
     pub fn read_in_batches(
         &mut self,

@@ -6,7 +6,7 @@ use super::{Nanos, Pid, Text, Tid};
 
 /// See [`EventKind::Holder`](super::EventKind::Holder). The lock itself named its owner, at an
 /// instant inside the thread's wait. A segment's opening repeats the last one of an open wait.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Holder {
     /// The owner, recorded or not. For a file lock it is the leader of the process.
     pub tid: Tid,

@@ -6,7 +6,6 @@ use super::{FrameId, ModuleId, StackId, SymbolId, Text};
 
 /// Where a module's code comes from, which decides what an offset into it means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
-#[non_exhaustive]
 pub enum ModuleKind {
     /// A mapped file, or the vDSO. Offsets are file offsets.
     File,
@@ -66,7 +65,6 @@ pub struct Symbol {
 
 /// One level of a stack.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Encode, Decode)]
-#[non_exhaustive]
 pub enum Frame {
     /// A place in a module.
     Code {
@@ -96,7 +94,6 @@ pub struct Stack {
 
 /// Definitions in the order of their ids: those of one chunk, or of a segment so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Dictionary {
     /// By [`ModuleId`].
     pub modules: Vec<Module>,

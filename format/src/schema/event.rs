@@ -2,13 +2,21 @@
 
 use std::fmt;
 
+use bincode::de::Decoder;
 use bincode::enc::Encoder;
-use bincode::error::EncodeError;
+use bincode::error::{DecodeError, EncodeError};
 use bincode::{Decode, Encode};
 
+use super::blockers::{Blockers, Signal};
 use super::causes::{Holder, LockName, Rival, Socket, Throttled};
 use super::markers::{Mark, MarksLost, Trigger};
-use super::{Cpu, Nanos, Pid, StackId, Text, Tid};
+use super::network::{ListenOverflow, TcpDelay};
+use super::resources::{
+    Container, DiskLoad, FileDevice, HostLoad, IoLimit, KernelLock, MemoryLimit,
+};
+use super::socket_call::SocketCall;
+use super::tasks::Tasks;
+use super::{Cpu, Nanos, Pid, SiteId, StackId, Text, Tid};
 
 /// One thing that happened. A segment's events are in time order.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +33,6 @@ pub struct Event {
 
 /// The kinds of [`Event`]. The rare ones are boxed, which keeps the frequent ones small.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum EventKind {
     /// The thread got a CPU.
     SwitchIn,
@@ -35,6 +42,8 @@ pub enum EventKind {
     Wakeup(Wakeup),
     /// The thread was sampled while it ran.
     CpuSample(CpuSample),
+    /// The thread used a socket, or data arrived on one.
+    SocketCall(SocketCall),
     /// The thread exists already: at a segment's start, or when it is first seen.
     Present(Box<Present>),
     /// The thread was created.
@@ -60,7 +69,7 @@ pub enum EventKind {
     /// One of the thread's counters was read.
     Counter(Box<Counter>),
     /// Another thread holds the lock that the thread is blocked on.
-    Holder(Box<Holder>),
+    Holder(Holder),
     /// One of the process's futexes lies in a data symbol.
     LockName(Box<LockName>),
     /// One of the process's sockets has these ends.
@@ -78,6 +87,36 @@ pub enum EventKind {
     MarksLost(MarksLost),
     /// A stall of the thread made the flight recorder write a dump.
     Trigger(Box<Trigger>),
+    /// The process, which is the launched command, has ended so. It comes after its exit.
+    ExitStatus(ExitStatus),
+    /// The thread, recorded or not, is in a long wait that these could end.
+    Blockers(Box<Blockers>),
+    /// The process was sent a signal that stops it, continues it, or may end it.
+    Signal(Box<Signal>),
+    /// The process is ending so. It comes before the exit of its last thread.
+    Ending(ExitStatus),
+    /// TCP has held up data on a connection that the thread uses.
+    TcpDelay(Box<TcpDelay>),
+    /// A listener whose accept queue was full has dropped packets. The event names thread 0.
+    ListenOverflow(Box<ListenOverflow>),
+    /// The thread is blocked on this lock of the kernel's.
+    KernelLock(Box<KernelLock>),
+    /// A file that the process has waited on is on this device.
+    FileDevice(Box<FileDevice>),
+    /// What a disk has done while a recorded thread waited for one. The event names thread 0.
+    DiskLoad(Box<DiskLoad>),
+    /// The process is under a cgroup's limit on I/O, and that is in use.
+    IoLimit(Box<IoLimit>),
+    /// The process is in a cgroup that has run into its limit on memory.
+    MemoryLimit(Box<MemoryLimit>),
+    /// The host has lacked memory, or has had CPU time stolen. The event names thread 0.
+    HostLoad(Box<HostLoad>),
+    /// The process runs in this container.
+    Container(Box<Container>),
+    /// A sample of where the process's goroutines or async tasks wait.
+    Tasks(Box<Tasks>),
+    /// The process has this pid in its own PID namespace, which is not the recorder's.
+    InnerPid(Pid),
 }
 
 /// A scheduler state, as the letter that `ps` shows.
@@ -121,11 +160,15 @@ impl Origin {
     pub const COMPLETED: Self = Self(4);
     /// A switch whose stack lacks the frames of an interpreter or a virtual machine.
     pub const NATIVE_ONLY: Self = Self(5);
+    /// Like [`SITE`](Self::SITE), but the thread's callers were not all compared with the site's.
+    pub const UNCHECKED: Self = Self(6);
+    /// The thread's own stack, taken or compared when it got its CPU back. It replaces the
+    /// switch's.
+    pub const RESUMED: Self = Self(7);
 }
 
 /// The first argument of the system call that a thread blocked in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
-#[non_exhaustive]
 pub enum Object {
     /// The address of a futex.
     Futex(u64),
@@ -155,17 +198,33 @@ pub struct Sample {
 }
 
 /// See [`EventKind::SwitchOut`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SwitchOut {
     /// The switch record's flag: the thread was still runnable.
     pub preempted: bool,
     /// The sample of the same switch, where one was taken and arrived.
     pub sample: Option<Sample>,
+    /// Only one with a sample can have a site. A wait that has no stack is most likely to have one
+    /// that the segment shows for the same site.
+    pub site: Option<SiteId>,
 }
 
+/// A site's number holds within its segment, so the [`Present`] of a later one leaves it out.
+impl Encode for SwitchOut {
+    fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
+        (self.preempted, self.sample).encode(encoder)
+    }
+}
+
+impl<Context> Decode<Context> for SwitchOut {
+    fn decode<D: Decoder<Context = Context>>(decoder: &mut D) -> Result<Self, DecodeError> {
+        Decode::decode(decoder).map(|(preempted, sample)| Self { preempted, sample, site: None })
+    }
+}
+bincode::impl_borrow_decode!(SwitchOut);
+
 /// Who woke a thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Decode)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
 pub enum Waker {
     /// A thread, recorded or not. That includes the sender of a packet over loopback.
     Thread(Tid),
@@ -175,20 +234,8 @@ pub enum Waker {
     HardInterrupt,
     /// A soft interrupt.
     SoftInterrupt,
-    /// The thread's own timeout. In a [`Present`] it is stored as a hardware interrupt.
+    /// The thread's own timeout.
     Timer,
-}
-
-/// Released readers refuse a payload with a variant that they do not know.
-impl Encode for Waker {
-    fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
-        match *self {
-            Self::Thread(tid) => (0_u32, tid).encode(encoder),
-            Self::Invisible => 1_u32.encode(encoder),
-            Self::HardInterrupt | Self::Timer => 2_u32.encode(encoder),
-            Self::SoftInterrupt => 3_u32.encode(encoder),
-        }
-    }
 }
 
 /// See [`EventKind::Wakeup`]. The event's CPU is the waker's.
@@ -211,7 +258,6 @@ pub struct CpuSample {
 
 /// The last thing that changed whether a thread runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-#[non_exhaustive]
 pub enum LastSeen {
     /// Nothing since the recording began.
     Nothing,
@@ -267,14 +313,33 @@ pub struct Exec {
     pub comm: Text,
 }
 
-/// One of a CPU's two ring buffers.
+/// See [`EventKind::ExitStatus`] and [`EventKind::Ending`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum ExitStatus {
+    /// It exited with this status.
+    Code(u8),
+    /// This signal killed it.
+    Signal(u8),
+}
+
+impl fmt::Display for ExitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with status {code}"),
+            Self::Signal(signal) => write!(f, "was killed by {}", Signal::name(*signal)),
+        }
+    }
+}
+
+/// One of a CPU's ring buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
-#[non_exhaustive]
 pub enum Ring {
     /// Switches and the life of threads. A loss here makes time unknown.
     Timeline,
     /// Samples. A loss here leaves waits without a stack.
     Stacks,
+    /// Socket calls. A loss here leaves connections incomplete.
+    Sockets,
 }
 
 /// See [`EventKind::Loss`]. The event's time is that of the ring's last good record.

@@ -48,7 +48,6 @@ impl Pid {
 /// The text is no process or thread id.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("an id is a whole number above 0; separate several with commas")]
-#[non_exhaustive]
 pub struct ParseIdError;
 
 fn parse_task_id(text: &str) -> Result<u32, ParseIdError> {

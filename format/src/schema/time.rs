@@ -90,7 +90,6 @@ impl fmt::Display for Nanos {
 
 /// The text is no length of time.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum ParseTimeError {
     /// It is not numbers with units.
     #[error("write a time as a number with ns, us, ms, s, m, h or d, such as 250us, 1.5s or 1m30s")]

@@ -3,6 +3,7 @@
 pub mod envelope;
 pub mod limits;
 pub mod payload;
+pub mod recent;
 pub mod references;
 pub mod tagged;
 pub mod tags;

@@ -15,8 +15,17 @@ fn settings() -> impl Config {
 }
 
 pub fn encode(value: &impl Encode) -> Result<Vec<u8>, Fault> {
-    let bytes = bincode::encode_to_vec(value, settings()).ok();
-    bytes.filter(|bytes| bytes.len() <= MAX_PAYLOAD_BYTES).ok_or(Fault::TooLarge("a payload"))
+    let mut bytes = Vec::new();
+    encode_into(value, &mut bytes).map(|()| bytes)
+}
+
+/// Replaces what `bytes` holds.
+pub fn encode_into(value: &impl Encode, bytes: &mut Vec<u8>) -> Result<(), Fault> {
+    bytes.clear();
+    match bincode::encode_into_std_write(value, bytes, settings()) {
+        Ok(..=MAX_PAYLOAD_BYTES) => Ok(()),
+        _ => Err(Fault::TooLarge("a payload")),
+    }
 }
 
 /// Bytes after the known fields are left alone: a later release may append fields.

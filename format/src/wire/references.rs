@@ -69,6 +69,10 @@ impl Defined {
                 stack(present.wakeup.and_then(|(_, wakeup)| wakeup.stack))?;
                 sample(present.probe)
             }
+            EventKind::Tasks(tasks) => tasks
+                .groups
+                .iter()
+                .try_for_each(|group| stack(Some(group.stack)).and(stack(group.holder))),
             _ => Ok(()),
         }
     }

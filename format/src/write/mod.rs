@@ -10,8 +10,8 @@ use crate::wire::references::Defined;
 use crate::wire::tags::record;
 use crate::wire::{payload, tagged};
 use crate::{
-    Anomaly, Event, FORMAT_VERSION, Fault, Frame, FrameId, Header, Module, ModuleId, Nanos, SiteId,
-    Stack, StackId, Symbol, SymbolId, WriteError,
+    Anomaly, Event, FORMAT_VERSION, Fault, Frame, FrameId, Header, Module, ModuleId, Nanos, Stack,
+    StackId, Symbol, SymbolId, WriteError,
 };
 use columns::Columns;
 use compress::Compressor;
@@ -92,17 +92,13 @@ impl<W: Write> Writer<W> {
     }
 
     /// Adds an event, which must not be earlier than the last event or flush.
+    #[inline]
     pub fn event(&mut self, event: &Event) -> Result<(), WriteError> {
-        self.event_at(event, None)
-    }
-
-    /// The same with the event's site, which only a switch-out with a sample can have.
-    pub fn event_at(&mut self, event: &Event, site: Option<SiteId>) -> Result<(), WriteError> {
         if event.time < self.now {
             return Err(Fault::Malformed("the order of events").into());
         }
         self.defined.check_event(&event.kind)?;
-        self.columns.push(event, event.time - self.now, site)?;
+        self.columns.push(event, event.time - self.now)?;
         self.now = event.time;
         self.flush_if_full()
     }

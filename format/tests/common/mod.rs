@@ -32,8 +32,8 @@ pub fn define(writer: &mut Writer<Vec<u8>>) {
     writer.stack(&Stack { user: vec![user], kernel: vec![kernel], truncated: true }).unwrap();
 }
 
-/// One of each kind. `number` supplies every value that can vary.
-pub fn every_kind(mut number: impl FnMut() -> u64) -> Vec<EventKind> {
+/// One of each kind that the first recorder wrote. `number` supplies every value that can vary.
+pub fn kinds_of_version_1(mut number: impl FnMut() -> u64) -> Vec<EventKind> {
     let stack = Some(StackId(0));
     let mut sample = |object| Sample {
         origin: Origin::TRACEPOINT,
@@ -47,7 +47,7 @@ pub fn every_kind(mut number: impl FnMut() -> u64) -> Vec<EventKind> {
     };
     let (futex, descriptor) =
         (sample(Some(Object::Futex(0x4000))), sample(Some(Object::Descriptor(3))));
-    let out = |preempted, sample| SwitchOut { preempted, sample };
+    let out = |preempted, sample| SwitchOut { preempted, sample, site: None };
     let wakeup = Wakeup { waker: Waker::Thread(Tid(number() as u32)), stack };
     let (time, pid, tid, text) =
         (Nanos(number()), Pid(number() as u32), Tid(number() as u32), Text::from("t"));
@@ -97,7 +97,6 @@ pub fn read_all(trace: &[u8]) -> Result<(Vec<Event>, Vec<Damage>, bool), ReadErr
                 events.append(&mut chunk.events);
             }
             Item::Damage(found) => damage.push(found),
-            _ => {}
         }
     }
     Ok((events, damage, is_closed))

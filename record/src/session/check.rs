@@ -2,18 +2,16 @@
 
 use std::fs;
 use std::path::Path;
-use std::sync::mpsc::channel;
 
 use rustix::thread::CapabilitySet;
 
-use crate::capture::{Outlets, Tracer, try_counter};
-use crate::code::KernelSymbols;
-use crate::host::{cgroup, privilege, proc};
+use crate::base::host::{cgroup, privilege, proc};
+use crate::inspect::code::KernelSymbols;
+use crate::source::{SocketCalls, Tracer, try_counter};
 use crate::{Capture, Counter, Error, Notice, Options, Target};
 
 /// One thing that a recording can use.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Ability {
     /// What it is.
     pub name: &'static str,
@@ -59,12 +57,22 @@ pub fn check() -> Vec<Ability> {
     let optional = [
         (
             "capture with eBPF",
-            ebpf.err().map(|error| match error {
+            ebpf.as_ref().err().map(|error| match error {
                 Error::NoEbpf(cause) => {
                     format!("{cause}; perf events record the same at a higher cost")
                 }
                 _ => "it needs perf events too".into(),
             }),
+        ),
+        (
+            "socket calls",
+            match ebpf {
+                Ok(SocketCalls::All) => None,
+                Ok(SocketCalls::Transfers) => {
+                    Some("accept, connect and close need tracefs and CONFIG_FTRACE_SYSCALLS".into())
+                }
+                _ => Some("they need eBPF, and Linux 6.5 or later".into()),
+            },
         ),
         ("capture with perf events", unless(rings.is_ok(), "they cannot be opened")),
         ("sleep states and preemptors", no_tracepoints.clone()),
@@ -119,19 +127,16 @@ pub fn check() -> Vec<Ability> {
 }
 
 /// Sets a capture up for a command that is never started.
-fn try_out(capture: Capture, notices: &mut Vec<Notice>) -> Result<(), Error> {
+fn try_out(capture: Capture, notices: &mut Vec<Notice>) -> Result<SocketCalls, Error> {
     let options = Options { capture, ..Options::new(Target::Command) };
-    let (batches, _received) = channel();
-    let (backlog, verdicts, control) = Default::default();
-    let mut tracer = Tracer::open(
-        &options,
-        None,
-        Outlets { batches, backlog, verdicts, runtimes: Default::default(), control },
-        notices,
-    )?;
-    tracer.attach(None, Some(proc::own_tid()), notices)
+    let (backlog, verdicts) = Default::default();
+    let (mut tracer, _reader) = Tracer::open(&options, None, backlog, verdicts, notices)?;
+    tracer.attach(None, Some(proc::own_tid()), notices)?;
+    Ok(tracer.coverage.socket_calls)
 }
 
 fn own_path() -> offtrace_format::Text {
-    crate::host::path_text(&std::env::current_exe().unwrap_or_else(|_| Path::new("record").into()))
+    crate::base::host::path_text(
+        &std::env::current_exe().unwrap_or_else(|_| Path::new("record").into()),
+    )
 }

@@ -2,17 +2,19 @@
 
 use std::sync::mpsc::Receiver;
 
-use offtrace_format::Nanos;
+use offtrace_format::{Cpu, Nanos};
 
-use crate::backlog::Backlog;
-use crate::join::Joiner;
-use crate::order::{Input, Sorter};
-use crate::raw::Batch;
+use super::joiner::Joiner;
+use crate::base::raw::{Batch, Raw};
+use crate::source::backlog::Backlog;
+use crate::source::order::Sorter;
 
 pub struct Feed {
     batches: Receiver<Batch>,
     backlog: Backlog,
-    pub sorter: Sorter,
+    sorter: Sorter,
+    /// They have come online, and lack their events.
+    pub new_cpus: Vec<Cpu>,
     /// Everything up to this time has arrived.
     pub horizon: Nanos,
     /// The recording ends at `horizon`.
@@ -21,7 +23,14 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(batches: Receiver<Batch>, backlog: Backlog) -> Self {
-        Self { batches, backlog, sorter: Sorter::default(), horizon: Nanos::ZERO, is_over: false }
+        Self {
+            batches,
+            backlog,
+            sorter: Sorter::default(),
+            new_cpus: Vec::new(),
+            horizon: Nanos::ZERO,
+            is_over: false,
+        }
     }
 
     /// Waits for the next round of the rings. Everything that waits is taken in, so that new files
@@ -44,31 +53,32 @@ impl Feed {
             self.horizon = if batch.is_last { until } else { Sorter::horizon(until) };
         }
         joiner.output.anomalies.absorb(&mut batch.anomalies);
-        self.sorter.extend(
-            batch.records.into_iter().inspect(|raw| joiner.foresee(raw)).map(Input::Record),
-        );
-        self.sorter.extend(batch.mappings.into_iter().map(|(stamp, file)| {
+        self.new_cpus.append(&mut batch.new_cpus);
+        batch.records.iter().for_each(|raw| joiner.foresee(raw));
+        batch.records.extend(batch.mappings.into_iter().map(|(stamp, file)| {
             let weight_bytes = file.weight_bytes();
-            let input = joiner.foresee_mapping(stamp, file);
-            self.backlog.add(input.weight_bytes());
+            let raw = joiner.foresee_mapping(stamp, file);
+            self.backlog.add(raw.weight_bytes());
             self.backlog.remove(weight_bytes);
-            input
+            raw
         }));
+        self.sorter.add(batch.records);
     }
 
     /// Hands over all that is safe to put in order.
-    pub fn release<E>(&mut self, mut process: impl FnMut(Input) -> Result<(), E>) -> Result<(), E> {
+    pub fn release<E>(&mut self, mut process: impl FnMut(Raw) -> Result<(), E>) -> Result<(), E> {
         /// The sources get room back in steps, as a long release goes on.
         const STEP_BYTES: usize = 1 << 20;
         let mut freed_bytes = 0;
-        for input in self.sorter.release(self.horizon) {
-            freed_bytes += input.weight_bytes();
-            process(input)?;
+        self.sorter.release(self.horizon, |raw| {
+            freed_bytes += raw.weight_bytes();
             if freed_bytes >= STEP_BYTES {
                 self.backlog.remove(std::mem::take(&mut freed_bytes));
             }
-        }
+            process(raw)
+        })?;
         self.backlog.remove(freed_bytes);
+        self.sorter.take_emptied_lists().for_each(|list| self.backlog.give_back(list));
         Ok(())
     }
 }

@@ -4,15 +4,22 @@ use std::convert::Infallible;
 
 use offtrace_format::Nanos;
 
+use super::drain::Drain;
 use super::feed::Feed;
-use crate::capture::Tracer;
-use crate::host::cgroup::Cgroup;
-use crate::host::{clock, cpus};
-use crate::output::{Dump, Occasion};
-use crate::pipeline::{Pipeline, Prelude};
+use super::joiner::Joiner;
+use super::launch::Launched;
+use super::pipeline::{Pipeline, Stages};
+use crate::base::anomaly::AnomalyKind;
+use crate::base::host::cgroup::Cgroup;
+use crate::base::host::{clock, cpus, memory};
+use crate::inspect::{Request, RequestSender};
+use crate::sink::{Dump, Occasion};
+use crate::source::Tracer;
 use crate::{ByteSize, Control, Error, Notice, Options, Output, Target, Totals};
 
-const SIGHT_CHECK_INTERVAL: Nanos = Nanos::from_millis(250);
+const CHECK_INTERVAL: Nanos = Nanos::from_millis(250);
+/// A burst of stack copies leaves holes in the heap.
+const TRIM_INTERVAL: Nanos = Nanos::from_millis(1000);
 /// The longest that the start waits for the stacks of threads that sleep already.
 const MAX_PRELUDE: Nanos = Nanos::from_millis(20_000);
 /// A cgroup that is gone for longer is not being restarted.
@@ -21,41 +28,75 @@ const RESTART_TIME: Nanos = Nanos::from_millis(10_000);
 pub struct Follower<'a> {
     pub options: &'a Options,
     pub control: &'a Control,
+    /// It is dropped before the events that it reads.
+    pub _drain: Drain,
     pub tracer: Tracer,
+    pub requests: RequestSender,
     pub feed: Feed,
     pub cgroup: Option<Cgroup>,
 }
 
 impl Follower<'_> {
     /// Returns once every thread that existed already has been read from `/proc`.
-    pub fn warm_up(&mut self, prelude: &mut Prelude) {
+    pub fn warm_up(&mut self, stages: &mut Stages) {
         let deadline = clock::now() + MAX_PRELUDE;
-        while prelude.joiner.awaits_answers() && !self.feed.is_over && clock::now() < deadline {
-            self.feed.take_round(&mut prelude.joiner);
-            let Ok(()) = self.feed.release(|input| {
-                prelude.process(input);
+        self.pass_requests_on(&mut stages.joiner);
+        while self.requests.awaits_answers() && !self.feed.is_over && clock::now() < deadline {
+            self.feed.take_round(&mut stages.joiner);
+            let Ok(()) = self.feed.release(|raw| {
+                stages.process(raw);
                 Ok::<_, Infallible>(())
             });
-            self.tracer.steer(prelude.joiner.output.site_requests.drain(..));
+            self.pass_requests_on(&mut stages.joiner);
         }
     }
 
-    pub fn run(mut self, mut pipeline: Pipeline) -> Result<Totals, Error> {
-        let (mut next_sight_check, mut cgroup_seen_at) = (Nanos::ZERO, pipeline.start);
-        let mut dump_at = None;
+    fn pass_requests_on(&mut self, joiner: &mut Joiner) {
+        let mut for_scheduler = Vec::new();
+        for request in joiner.take_requests() {
+            match request {
+                Request::Site(request) => self.tracer.steer(&request),
+                request => for_scheduler.push(request),
+            }
+        }
+        self.requests.send(for_scheduler);
+    }
+
+    /// Ends the recording if threads could run unseen, on a CPU that cannot be given its events.
+    fn restore_cpus(&mut self, joiner: &mut Joiner) {
+        for cpu in std::mem::take(&mut self.feed.new_cpus) {
+            match self.tracer.restore(cpu) {
+                Ok(marks) => joiner.marks.extend(marks),
+                Err(_) if !cpus::online().is_ok_and(|online| online.contains(&cpu)) => {
+                    self.tracer.give_up(cpu)
+                }
+                Err(_) => {
+                    self.control.notify(vec![Notice::CpuAdded(cpu)]);
+                    self.tracer.window.close_at(clock::now());
+                }
+            }
+        }
+    }
+
+    pub fn run(
+        mut self,
+        mut pipeline: Pipeline,
+        command: Option<&Launched>,
+    ) -> Result<Totals, Error> {
+        let (mut next_check, mut cgroup_seen_at) = (Nanos::ZERO, pipeline.start);
+        let (mut dump_at, mut next_trim) = (None, pipeline.start + TRIM_INTERVAL);
         loop {
             self.feed.take_round(pipeline.joiner());
-            self.feed.release(|input| pipeline.process(input))?;
+            self.restore_cpus(pipeline.joiner());
+            self.feed.release(|raw| pipeline.process(raw))?;
             let horizon = self.feed.horizon;
             if self.feed.is_over {
                 break;
             } else if horizon < pipeline.start {
                 continue;
             }
-            let site_requests = &mut pipeline.joiner().output.site_requests;
-            self.tracer.steer(site_requests.drain(..));
-            pipeline.joiner().foresee_switch_ins(self.feed.sorter.held_switch_ins());
             pipeline.advance_to(horizon, clock::unix_time_at)?;
+            self.pass_requests_on(pipeline.joiner());
             self.control.publish(pipeline.totals);
 
             // A request that comes while another waits is served by a dump of its own, later.
@@ -72,19 +113,28 @@ impl Follower<'_> {
                 self.control.notify(vec![result.map_or_else(failed, written)]);
             }
             self.dump_for_trigger(&mut pipeline, None)?;
-            self.cgroup.iter().for_each(|cgroup| self.tracer.follow_successor(cgroup));
-            if horizon >= next_sight_check {
-                next_sight_check = horizon + SIGHT_CHECK_INTERVAL;
-                self.check_sight(horizon, &mut cgroup_seen_at);
+            self.tracer.follow_successor();
+            if horizon >= next_check {
+                next_check = horizon + CHECK_INTERVAL;
+                self.check_cgroup(horizon, &mut cgroup_seen_at);
+                let skipped = self.tracer.take_skipped_socket_calls();
+                pipeline.joiner().output.anomalies.add(AnomalyKind::SkippedSocketCall, skipped);
+            }
+            if horizon >= next_trim {
+                next_trim = horizon + TRIM_INTERVAL;
+                memory::return_freed();
             }
             let ends_with_targets =
                 matches!(self.options.target, Target::Processes(_) | Target::Threads(_));
             if pipeline.is_full() || ends_with_targets && !pipeline.joiner().has_live_targets() {
-                self.tracer.window().close_at(clock::now());
+                self.tracer.window.close_at(clock::now());
             }
         }
         if pipeline.is_full() {
             self.control.notify(vec![Notice::SizeReached]);
+        }
+        if let Some((pid, status)) = command.and_then(|of| Some((of.pid(), of.exit_status()?))) {
+            pipeline.note_exit_status(pid, status, self.feed.horizon)?;
         }
         self.dump_for_trigger(&mut pipeline, Some(self.feed.horizon))?;
         let totals = pipeline.totals;
@@ -100,6 +150,9 @@ impl Follower<'_> {
 
     /// With `end`, the recording ends there, and a dump cannot wait.
     fn dump_for_trigger(&self, pipeline: &mut Pipeline, end: Option<Nanos>) -> Result<(), Error> {
+        if let Some(stall) = pipeline.take_skipped_stall() {
+            self.control.notify(vec![Notice::StallInCooldown(stall)]);
+        }
         let Some(firing) = pipeline.take_firing(end)? else { return Ok(()) };
         let notice = match pipeline.dump(Occasion::Trigger(firing.time), clock::unix_time_at)? {
             Ok(Dump { output: Output::File(path), size_bytes }) => {
@@ -112,19 +165,15 @@ impl Follower<'_> {
         Ok(())
     }
 
-    /// Ends the recording if threads could run unseen, on a CPU without rings, or if its cgroup is
-    /// gone for good.
-    fn check_sight(&self, now: Nanos, cgroup_seen_at: &mut Nanos) {
-        let mut online = cpus::online().unwrap_or_default().into_iter();
-        let new_cpu = online.find(|cpu| !self.tracer.coverage.cpus.contains(cpu));
+    /// Ends the recording if its cgroup is gone for good.
+    fn check_cgroup(&self, now: Nanos, cgroup_seen_at: &mut Nanos) {
         let is_long_run = self.options.rotate.or(self.options.flight_recorder).is_some();
         if is_long_run || !self.cgroup.as_ref().is_some_and(Cgroup::is_removed) {
             *cgroup_seen_at = now;
         }
-        let removal = (now > *cgroup_seen_at + RESTART_TIME).then_some(Notice::CgroupRemoved);
-        if let Some(notice) = new_cpu.map(Notice::CpuAdded).or(removal) {
-            self.control.notify(vec![notice]);
-            self.tracer.window().close_at(clock::now());
+        if now > *cgroup_seen_at + RESTART_TIME {
+            self.control.notify(vec![Notice::CgroupRemoved]);
+            self.tracer.window.close_at(clock::now());
         }
     }
 }

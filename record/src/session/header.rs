@@ -5,10 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use offtrace_format::{Header, Nanos, RecordingId, Text};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::capture::Coverage;
-use crate::host::clock;
-use crate::join::COUNTER_INTERVAL;
-use crate::output::WRITER;
+use crate::base::host::clock;
+use crate::base::masking;
+use crate::sink::WRITER;
+use crate::source::{Coverage, SocketCalls};
+use crate::threads::counts::COUNTER_INTERVAL;
 use crate::{Capture, Options, Target, Unwind};
 
 pub fn describe(options: &Options, coverage: &Coverage, start: Nanos) -> Header {
@@ -26,6 +27,13 @@ pub fn describe(options: &Options, coverage: &Coverage, start: Nanos) -> Header 
         Unwind::FramePointers => "fp",
         Unwind::None => "none",
     };
+    let socket_calls = match coverage.socket_calls {
+        SocketCalls::All => "yes",
+        SocketCalls::Transfers => "transfers",
+        SocketCalls::NotWanted => "no",
+        SocketCalls::NeedEbpf => "need_ebpf",
+        SocketCalls::NeedNewerKernel => "need_kernel",
+    };
     let settings = [
         ("target", target(options)),
         ("capture", if coverage.capture == Capture::Ebpf { "ebpf" } else { "perf" }.into()),
@@ -38,13 +46,20 @@ pub fn describe(options: &Options, coverage: &Coverage, start: Nanos) -> Header 
         ("wakeups", yes_or_no(coverage.has_wakeups)),
         ("waker_stacks", yes_or_no(coverage.has_wakeups && options.waker_stacks)),
         ("max_stack_rate", options.max_stack_rate.map_or("unlimited".into(), number)),
-        ("on_cpu", options.on_cpu_hz.map_or("no".into(), number)),
-        ("cmdline", yes_or_no(options.command_lines)),
+        ("on_cpu", coverage.on_cpu_hz.map_or("no".into(), number)),
+        ("socket_calls", socket_calls.into()),
+        ("cmdline", options.command_lines.name().into()),
     ];
     let counters = coverage
         .counters
         .is_any()
         .then(|| ("counter_interval", Text::new(COUNTER_INTERVAL.to_string())));
+    let missing_hooks =
+        (coverage.capture == Capture::Ebpf).then(|| match &coverage.missing_hooks[..] {
+            [] => ("missing_hooks", "none".into()),
+            names => ("missing_hooks", Text::new(names.join(","))),
+        });
+    let flight = options.flight_recorder.map(|span| ("flight_ns", Text::new(span.0.to_string())));
     Header {
         recording: RecordingId(recording),
         segment: 0,
@@ -58,11 +73,18 @@ pub fn describe(options: &Options, coverage: &Coverage, start: Nanos) -> Header 
         options: settings
             .into_iter()
             .chain(counters)
+            .chain(flight)
+            .chain(missing_hooks)
+            .chain(labels(options))
             .chain(options.spans.iter().map(|span| ("span", Text::new(span.to_string()))))
             .map(|(name, value)| (name.into(), value))
             .collect(),
         tracepoints: coverage.formats.clone(),
     }
+}
+
+pub fn labels(options: &Options) -> impl Iterator<Item = (&'static str, Text)> {
+    options.labels.iter().map(|label| ("label", Text::new(label.to_string())))
 }
 
 fn target(options: &Options) -> Text {
@@ -72,15 +94,13 @@ fn target(options: &Options) -> Text {
     }
     match &options.target {
         Target::Command => {
-            let count = if options.command_lines { usize::MAX } else { 1 };
-            let words: Vec<&[u8]> =
-                options.command.iter().take(count).map(|word| word.as_bytes()).collect();
-            Text::new(words.join(&b' '))
+            let vector = Vec::from_iter(options.command.iter().map(|word| word.as_bytes()));
+            masking::stored(&vector, options.command_lines)
         }
         Target::Processes(pids) => list("pid", pids),
         Target::Threads(tids) => list("tid", tids),
         Target::Cgroup(name) => Text::new([b"cgroup ", name.as_os_str().as_bytes()].concat()),
-        Target::PerfData(path) => crate::host::path_text(path),
+        Target::PerfData(path) => crate::base::host::path_text(path),
         Target::All => "all processes".into(),
     }
 }

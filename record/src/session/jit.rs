@@ -13,9 +13,9 @@ use rustix::net::sockopt::socket_peercred;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 
 use crate::Notice;
-use crate::capture::Task;
-use crate::code::open_in_root;
-use crate::host::proc;
+use crate::base::host::proc;
+use crate::inspect::code::open_in_root;
+use crate::source::Task;
 
 const NODE_SWITCHES: &str = " --perf-basic-prof --interpreted-frames-native-stack";
 /// The map alone, without the much larger jitdump file.
@@ -79,7 +79,7 @@ fn writes_map(pid: Pid) -> bool {
 
 fn command(pid: Pid, code: [u8; 2], payload: &[u8]) -> io::Result<()> {
     let mut socket = diagnostic_socket(pid)
-        .ok_or_else(|| io::Error::other("it has no diagnostic socket in /tmp"))?;
+        .ok_or_else(|| io::Error::other("it has no diagnostic socket in its TMPDIR or in /tmp"))?;
     socket.set_nonblocking(false)?;
     socket.set_read_timeout(Some(TIMEOUT))?;
     socket.set_write_timeout(Some(TIMEOUT))?;
@@ -94,12 +94,17 @@ fn command(pid: Pid, code: [u8; 2], payload: &[u8]) -> io::Result<()> {
 fn diagnostic_socket(pid: Pid) -> Option<UnixStream> {
     let prefix = format!("dotnet-diagnostic-{}-", proc::status(pid.leader())?.own_pid);
     let root = format!("/proc/{pid}/root");
-    let names = fs::read_dir(format!("{root}/tmp"))
+    let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let own = environment
+        .split(|&byte| byte == 0)
+        .find_map(|entry| str::from_utf8(entry.strip_prefix(b"TMPDIR=/")?).ok());
+    let folder = own.unwrap_or("tmp");
+    let names = fs::read_dir(format!("{root}/{folder}"))
         .ok()?
         .flatten()
         .filter_map(|entry| entry.file_name().into_string().ok());
     names.filter(|name| name.starts_with(&prefix)).find_map(|name| {
-        let handle: File = open_in_root(&root, format!("tmp/{name}").as_ref())?;
+        let handle: File = open_in_root(&root, format!("{folder}/{name}").as_ref())?;
         let address = SocketAddrUnix::new(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()?;
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?;

@@ -4,7 +4,7 @@
 use std::hash::{DefaultHasher, Hasher};
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
-use offtrace_analyze::{By, Diff, Export, Format, View, Weight};
+use offtrace_analyze::{By, Diff, Export, Format, Moment, Stacks, View, Weight};
 use offtrace_format::{MAGIC, Nanos};
 use offtrace_fuzz::{check_sum, file_with, query, wire};
 
@@ -23,28 +23,28 @@ fuzz_target!(|trace: &[u8]| {
     let by = [&by[..], &[By::Preemptor, By::Host]].concat()[key % 9];
     (query.stacks.offsets, query.stacks.no_trim) = (flags & 16 != 0, flags & 32 != 0);
     if flags >= 192 {
-        query.filter.from = Some(Nanos::from_millis(20));
-        query.filter.until = Some(Nanos::from_millis(400));
+        query.filter.from = Some(Moment::SinceStart(Nanos::from_millis(20)));
+        query.filter.until = Some(Moment::SinceStart(Nanos::from_millis(400)));
     }
     let mut diff = Diff::new(query.inputs.clone());
     (diff.per_second, diff.format) = (key & 1 == 1, (key & 2 == 0).then_some(format));
     let views = [
-        View::summary(),
+        View::Summary(Format::Table),
         View::folded(weight, key & 1 == 1),
-        View::flamegraph(weight, key & 1 == 1),
-        View::top(by, weight, 30, format),
-        View::longest(30, format),
-        View::threads(format),
-        View::processes(format),
-        View::histogram(format),
-        View::why(format),
-        View::info(format),
-        View::dump(),
-        View::report(weight),
-        View::diff(diff),
-        View::export(Export::Pprof(weight)),
-        View::export(Export::Perfetto),
-        View::export(Export::Parquet),
+        View::Flamegraph(if key & 1 == 1 { Stacks::WithWakers } else { Stacks::All }, weight),
+        View::Top { by, weight, limit: 30, format },
+        View::Longest { limit: 30, format },
+        View::Threads(format),
+        View::Processes(format),
+        View::Histogram(format),
+        View::Why(format),
+        View::Info(format),
+        View::Dump,
+        View::Report(weight),
+        View::Diff(diff),
+        View::Export(Export::Pprof(weight)),
+        View::Export(Export::Perfetto),
+        View::Export(Export::Parquet),
     ];
     let _ = query.write(&views[view % views.len()], &mut std::io::sink());
 });

@@ -1,18 +1,17 @@
-//! The command line.
+//! The views and options of the command line.
+
+pub mod request;
 
 use std::num::NonZeroU32;
-use std::path::{PathBuf, is_separator};
+use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
-use offtrace_analyze::{
-    By, CriticalPath, Diff, Export, Format, Input, Metric, Pattern, Query, View, Weight, WhatIf,
-};
+use offtrace_analyze::{By, Format, Metric, Pattern, Weight};
 
-use crate::filters::{At, Filters, Scope, Stacks};
-use crate::{identity, manual};
+use crate::filters::{At, Filters, Scope, StackFlags};
+use crate::identity;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,12 +24,13 @@ Examples:
   analyze longest --state D --min 10ms      the longest uninterruptible waits
   analyze why --comm '^worker'              what the workers' wakers were doing
   analyze report -o incident.html           one page to attach to an incident
-  analyze diff old.trace new.trace --metric mean --fail-above 10%
+  analyze diff old.trace new.trace --fail-above 10%
 
 TIME is 250us, 1.5s or 2m; a bare number is seconds. --from and --until also take a moment
 from a log, such as '2026-12-25 05:09:10.250 UTC' or 05:09:10.
 REGEX is a regular expression, or a name pasted from any output, such as '[no stack]'.
-Exit status: 0 fine, 1 failed, 2 wrong usage, 3 not whole under --strict, 4 diff threshold passed.";
+Exit status: 0 success, 1 failure, 2 wrong usage, 3 --strict and the trace lost time or is damaged,
+4 the regression exceeds diff --fail-above, 5 diff --fail-above has too little data to decide.";
 
 /// Say why threads waited, from a trace that `record` wrote. Without a view, print a summary.
 #[derive(Debug, Parser)]
@@ -64,9 +64,9 @@ enum Command {
         #[command(flatten)]
         tabled: Tabled,
     },
-    /// Percentiles of requests, and what the slowest do that the others do not
+    /// Percentiles of requests, where their time goes, and what the slowest do that the others do not
     Spans {
-        /// Only the groups whose name matches
+        /// Only the groups whose name, address or threads match
         #[arg(long, value_name = "REGEX")]
         name: Option<Pattern>,
         #[command(flatten)]
@@ -93,15 +93,17 @@ enum Command {
     Longest(Ranked),
     /// Each thread's waits, and its time on CPU, blocked, runnable and unknown
     Threads(Tabled),
+    /// Goroutines and async tasks, grouped by where they wait
+    Tasks(Ranked),
     /// The tree of processes, with lifetimes and command lines
     Processes(Tabled),
     /// The lengths of waits and of run-queue delays
     Histogram(Tabled),
-    /// What the wakers were doing during the waits, to the head of each chain
+    /// Who ended the waits, and what those threads were waiting for in turn
     Why(Tabled),
-    /// What a trace holds, and what is wrong with it
+    /// How a trace was recorded, and what it lost or lacks
     Info(Tabled),
-    /// One HTML page to investigate in: findings, a timeline, a flame graph and tables
+    /// One HTML page: findings, request latency, a timeline, a flame graph and tables
     #[command(mut_arg("output", |output| output.required(true)))]
     Report {
         /// What the flame graph and the top tables weigh
@@ -125,6 +127,8 @@ enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Keep a summary as JSON beside each dump of a folder, until stopped
+    Watch(Watch),
     /// Every event, one on each line
     Dump {
         #[command(flatten)]
@@ -132,8 +136,20 @@ enum Command {
         #[command(flatten)]
         scope: Scope,
         #[command(flatten)]
-        stacks: Stacks,
+        stacks: StackFlags,
     },
+}
+
+#[derive(Debug, Args)]
+pub struct Watch {
+    /// Where a flight recorder writes its dumps
+    pub folder: PathBuf,
+    /// Write the counts of their findings to this Prometheus textfile
+    #[arg(long, value_name = "FILE")]
+    pub metrics: Option<PathBuf>,
+    /// Summarize the dumps that are there now, and exit
+    #[arg(long)]
+    pub once: bool,
 }
 
 #[derive(Debug, Args)]
@@ -162,7 +178,7 @@ struct Common {
     #[command(flatten)]
     filters: Filters,
     #[command(flatten)]
-    stacks: Stacks,
+    stacks: StackFlags,
 }
 
 #[derive(Debug, Args)]
@@ -179,6 +195,9 @@ struct Drawn {
     /// Add the waker to each stack; its own stack needs `record --waker-stacks`
     #[arg(long)]
     wakers: bool,
+    /// Goroutines and async tasks instead of threads; their times are sampled
+    #[arg(long, conflicts_with_all = ["wakers", "critical_path"])]
+    tasks: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -203,10 +222,10 @@ struct Ranked {
 
 #[derive(Debug, Args)]
 struct Predicted {
-    /// Remove the waits with a function that matches, in all threads
+    /// Remove the waits with a function that matches, or the steps of a build or script that are so named
     #[arg(long, value_name = "REGEX")]
     remove: Option<Pattern>,
-    /// Only shorten them by this much
+    /// Only make them shorter by this much
     #[arg(long, value_name = "PERCENT", default_value = "100%", value_parser = percentage)]
     by: f64,
     /// Predict the spans, as for a trace of no command
@@ -230,7 +249,7 @@ struct Compared {
     after: PathBuf,
     /// What is compared
     #[arg(long, value_name = "KEY", default_value = "stack", ignore_case = true)]
-    #[arg(value_parser = PossibleValuesParser::new(["stack", "function", "reason"]).try_map(|key| By::from_str(&key, true)))]
+    #[arg(value_parser = PossibleValuesParser::new(["stack", "function", "reason", "program"]).try_map(|key| By::from_str(&key, true)))]
     by: By,
     /// What is summed
     #[arg(long, default_value = "off-cpu", ignore_case = true)]
@@ -239,9 +258,9 @@ struct Compared {
     #[arg(long)]
     per_second: bool,
     /// What --fail-above judges
-    #[arg(long, default_value = "total", ignore_case = true)]
+    #[arg(long, default_value = "auto", ignore_case = true)]
     metric: Metric,
-    /// Exit with 4 if that grew by more than this, such as 10%, and by more than the runs' noise
+    /// Exit with 4 if that grew by more than this, such as 10%, and with 5 if the traces cannot tell
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     fail_above: Option<f64>,
     /// How many rows; 0 is all
@@ -255,7 +274,7 @@ struct Compared {
     #[command(flatten)]
     filters: Filters,
     #[command(flatten)]
-    stacks: Stacks,
+    stacks: StackFlags,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -268,193 +287,8 @@ enum Program {
     Firefox,
 }
 
-/// What the command line comes to.
-pub enum Request {
-    Analyze(Box<Task>),
-    Print(Vec<u8>),
-}
-
-pub struct Task {
-    pub query: Query,
-    pub view: View,
-    pub output: Option<PathBuf>,
-    pub is_strict: bool,
-    pub has_threshold: bool,
-    /// The result holds the warnings too.
-    pub shows_warnings: bool,
-    /// The result is not for a terminal, but for a file such as this.
-    pub file_example: Option<&'static str>,
-}
-
 pub fn definition() -> clap::Command {
     identity::adapted(Cli::command())
-}
-
-pub fn parse() -> Result<Request, clap::Error> {
-    // After a mistyped view, its options are what clap would complain of.
-    let matches = definition().try_get_matches().map_err(|error| {
-        let meant = identity::meant_view(&definition());
-        meant.map_or(error, |hint| definition().error(ErrorKind::InvalidSubcommand, hint))
-    })?;
-    Ok(match Cli::from_arg_matches(&matches)? {
-        Cli { completions: Some(shell), .. } => {
-            Request::Print(manual::completions(definition(), shell))
-        }
-        Cli { man: true, .. } => Request::Print(manual::man_page(definition())?),
-        cli => Request::Analyze(task(cli)?.into()),
-    })
-}
-
-fn task(cli: Cli) -> Result<Task, clap::Error> {
-    let Some(command) = cli.view else {
-        let is_view =
-            |path: &&PathBuf| !path.exists() && Cli::command().find_subcommand(path).is_some();
-        if let Some(view) = cli.common.files.traces.iter().find(is_view) {
-            let message = format!(
-                "the view comes first: {} {} [OPTIONS] [TRACE]...",
-                identity::name(),
-                view.display()
-            );
-            return Err(definition().error(ErrorKind::InvalidSubcommand, message));
-        }
-        return Ok(Tabled { format: cli.format, common: cli.common }.summary());
-    };
-    Ok(match command {
-        Command::Summary(tabled) => tabled.summary(),
-        Command::Path { at, tabled } => tabled.task(|format| View::path(at.path(), format)),
-        Command::Spans { name, tabled } => tabled.task(|format| View::spans(name, format)),
-        Command::WhatIf(Predicted { remove, by, spans, name, cpus, tabled }) => {
-            let mut asked = WhatIf::new(remove);
-            (asked.by_percent, asked.is_of_spans, asked.name, asked.cpus) = (by, spans, name, cpus);
-            tabled.task(|format| View::what_if(asked, format))
-        }
-        Command::Folded(drawn) => drawn.task(View::folded, View::path_folded)?,
-        Command::Flamegraph(drawn) => Task {
-            file_example: Some("offcpu.svg"),
-            ..drawn.task(View::flamegraph, View::path_flamegraph)?
-        },
-        Command::Top { by, weight, ranked: Ranked { limit, tabled } } => {
-            tabled.task(|format| View::top(by, weight, limit, format))
-        }
-        Command::Longest(Ranked { limit, tabled }) => {
-            tabled.task(|format| View::longest(limit, format))
-        }
-        Command::Threads(tabled) => tabled.task(View::threads),
-        Command::Processes(tabled) => tabled.task(View::processes),
-        Command::Histogram(tabled) => tabled.task(View::histogram),
-        Command::Why(tabled) => tabled.task(View::why),
-        Command::Info(tabled) => tabled.task(View::info),
-        Command::Report { weight, common } => {
-            Task { file_example: Some("incident.html"), ..common.task(View::report(weight)) }
-        }
-        Command::Diff(compared) => compared.task(),
-        Command::Export { to, weight, mut common } => {
-            let export = match (to, weight) {
-                (Program::Pprof, _) => Export::Pprof(weight.unwrap_or_default()),
-                (Program::Speedscope, _) => Export::Speedscope(weight.unwrap_or_default()),
-                (_, Some(_)) => {
-                    return Err(definition().error(
-                        ErrorKind::ArgumentConflict,
-                        "only pprof and speedscope take --weight",
-                    ));
-                }
-                (Program::Perfview, _) => {
-                    Export::Perfview(common.files.result.output.take().unwrap_or_default())
-                }
-                (Program::Perfetto, _) => Export::Perfetto,
-                (Program::Firefox, _) => Export::Firefox,
-                (Program::Parquet, _) => {
-                    let folder = common.files.result.output.take_if(|path| {
-                        path.is_dir() || path.to_string_lossy().ends_with(is_separator)
-                    });
-                    folder.map_or(Export::Parquet, Export::ParquetTables)
-                }
-            };
-            let is_listed = matches!(export, Export::Perfview(_) | Export::ParquetTables(_));
-            Task {
-                file_example: (!is_listed).then_some("FILE"),
-                ..common.task(View::export(export))
-            }
-        }
-        Command::Dump { files, scope, stacks } => {
-            let mut task = files.task(View::dump());
-            scope.apply(&mut task.query);
-            stacks.apply(&mut task.query);
-            task
-        }
-    })
-}
-
-impl Files {
-    fn task(self, view: View) -> Task {
-        let mut query = Query::default();
-        query.inputs = self.traces.into_iter().map(input).collect();
-        let Destination { output, strict } = self.result;
-        Task {
-            query,
-            view,
-            output,
-            is_strict: strict,
-            has_threshold: false,
-            shows_warnings: false,
-            file_example: None,
-        }
-    }
-}
-
-impl Common {
-    fn task(self, view: View) -> Task {
-        let mut task = self.files.task(view);
-        self.filters.apply(&mut task.query);
-        self.stacks.apply(&mut task.query);
-        task
-    }
-}
-
-impl Drawn {
-    fn task(
-        self,
-        of_all: fn(Weight, bool) -> View,
-        of_path: fn(CriticalPath, Weight) -> View,
-    ) -> Result<Task, clap::Error> {
-        let view = match self.critical_path {
-            true => of_path(self.at.path(), self.weight),
-            false if self.at.is_given() => {
-                return Err(definition().error(
-                    ErrorKind::MissingRequiredArgument,
-                    "--at and --span need --critical-path",
-                ));
-            }
-            false => of_all(self.weight, self.wakers),
-        };
-        Ok(self.common.task(view))
-    }
-}
-
-impl Tabled {
-    fn summary(self) -> Task {
-        Task { shows_warnings: self.format == Format::Table, ..self.task(View::summary_as) }
-    }
-
-    fn task(self, view: impl FnOnce(Format) -> View) -> Task {
-        self.common.task(view(self.format))
-    }
-}
-
-impl Compared {
-    fn task(self) -> Task {
-        let ending = self.result.output.as_ref().and_then(|path| path.extension());
-        let is_drawn = ending.is_some_and(|ending| ending.eq_ignore_ascii_case("svg"));
-        let mut diff = Diff::new(vec![input(self.before)]);
-        (diff.by, diff.weight, diff.limit) = (self.by, self.weight, self.limit);
-        (diff.per_second, diff.threshold_percent) = (self.per_second, self.fail_above);
-        diff.metric = self.metric;
-        diff.format = self.format.or((!is_drawn).then_some(Format::Table));
-        let files = Files { traces: vec![self.after], result: self.result };
-        let task =
-            Common { files, filters: self.filters, stacks: self.stacks }.task(View::diff(diff));
-        Task { has_threshold: self.fail_above.is_some(), ..task }
-    }
 }
 
 fn percentage(text: &str) -> Result<f64, String> {
@@ -471,10 +305,6 @@ fn percentage(text: &str) -> Result<f64, String> {
 
 fn cpu_count(text: &str) -> Result<NonZeroU32, &'static str> {
     text.trim().parse().map_err(|_| "give a whole number from 1")
-}
-
-fn input(path: PathBuf) -> Input {
-    if path.as_os_str() == "-" { Input::Stdin } else { Input::Path(path) }
 }
 
 fn row_limit(text: &str) -> Result<usize, &'static str> {

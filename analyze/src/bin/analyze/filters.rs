@@ -3,10 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use offtrace_analyze::{
-    CriticalPath, Frames, ParseError, Pattern, Query, Reason, ReasonRule, SpanId, WallClock,
-};
-use offtrace_format::{IdList, Nanos, ParseTimeError, Pid, State, Tid};
+use offtrace_analyze::{CriticalPath, Frames, Moment, Pattern, Query, Reason, ReasonRule, SpanId};
+use offtrace_format::{IdList, Nanos, Pid, State, Tid};
 
 const STATES: &str = "RSDTtXZPI?";
 
@@ -20,25 +18,22 @@ pub struct Scope {
     #[arg(short, long, value_name = "TIDS")]
     tid: Vec<IdList<Tid>>,
     /// Only the time from here on, counted from the first input's start or by the wall clock
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME")]
     from: Option<Moment>,
     /// Only the time up to here
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME")]
     until: Option<Moment>,
 }
 
 #[derive(Debug, Args)]
 pub struct At {
     /// Follow the wait at this time, which is written as for --from
-    #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with_all = ["from", "until"])]
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["from", "until"])]
     at: Option<Moment>,
     /// Follow this span, by an id that `spans` lists
     #[arg(long, value_name = "ID", conflicts_with_all = ["at", "from", "until"])]
     span: Option<SpanId>,
 }
-
-/// One of the two is set.
-type Moment = (Option<Nanos>, Option<WallClock>);
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Filters")]
@@ -54,6 +49,12 @@ pub struct Filters {
     /// Only processes in this cgroup or below it
     #[arg(long, value_name = "PATH")]
     cgroup: Option<String>,
+    /// Only processes in this pod, container or systemd service; `top --by pod` lists them
+    #[arg(long, value_name = "NAME")]
+    pod: Option<String>,
+    /// Only the recording whose id starts so; `info` lists the ids
+    #[arg(long, value_name = "ID")]
+    recording: Option<String>,
     /// Only time in these states: S sleeping, D uninterruptible, R runnable, T stopped, I idle
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = state)]
     state: Vec<State>,
@@ -80,7 +81,7 @@ pub struct Filters {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Stacks")]
-pub struct Stacks {
+pub struct StackFlags {
     /// Show user frames only
     #[arg(short = 'U', long, conflicts_with = "kernel_only")]
     user_only: bool,
@@ -120,10 +121,8 @@ impl At {
     }
 
     pub fn path(self) -> CriticalPath {
-        let mut path = CriticalPath::default();
-        (path.at, path.at_clock) = self.at.unwrap_or_default();
-        path.span = self.span;
-        path
+        let at = self.at.map(CriticalPath::At);
+        self.span.map(CriticalPath::Span).or(at).unwrap_or_default()
     }
 }
 
@@ -132,8 +131,7 @@ impl Scope {
         let filter = &mut query.filter;
         filter.pids = self.pid.into_iter().flat_map(|list| list.0).collect();
         filter.tids = self.tid.into_iter().flat_map(|list| list.0).collect();
-        (filter.from, filter.from_clock) = self.from.unwrap_or_default();
-        (filter.until, filter.until_clock) = self.until.unwrap_or_default();
+        (filter.from, filter.until) = (self.from, self.until);
     }
 }
 
@@ -141,9 +139,11 @@ impl Filters {
     pub fn apply(self, query: &mut Query) {
         self.scope.apply(query);
         let filter = &mut query.filter;
+        filter.pod = self.pod;
         (filter.comm, filter.cmdline, filter.cgroup) = (self.comm, self.cmdline, self.cgroup);
         (filter.states, filter.reasons, filter.hide_idle) =
             (self.state, self.reason, self.hide_idle);
+        filter.recording = self.recording;
         (filter.min, filter.max) = (self.min, self.max);
         (filter.focus, filter.ignore) = (self.focus, self.ignore);
         // To a user, stopped by a debugger is stopped.
@@ -153,7 +153,7 @@ impl Filters {
     }
 }
 
-impl Stacks {
+impl StackFlags {
     pub fn apply(self, query: &mut Query) {
         let (stacks, symbols) = (&mut query.stacks, &mut query.symbols);
         stacks.frames = match (self.user_only, self.kernel_only) {
@@ -174,22 +174,6 @@ fn state(text: &str) -> Result<State, &'static str> {
         _ => {
             Err("a state is one letter as in `ps`, such as S, D or R; separate several with commas")
         }
-    }
-}
-
-fn moment(text: &str) -> Result<Moment, String> {
-    // No recording lasts 30 years, so so many digits count from 1970.
-    let is_unix =
-        text.trim().split('.').next().is_some_and(|whole| {
-            whole.len() >= 10 && whole.bytes().all(|byte| byte.is_ascii_digit())
-        }) && !text.contains(char::is_alphabetic);
-    let is_date = text.matches(['-', '/']).count() >= 2;
-    if is_unix || is_date || text.contains([':', '@']) {
-        text.parse().map(|clock| (None, Some(clock))).map_err(|error: ParseError| error.to_string())
-    } else {
-        text.parse()
-            .map(|offset| (Some(offset), None))
-            .map_err(|error: ParseTimeError| error.to_string())
     }
 }
 

@@ -10,19 +10,26 @@ mod output;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use args::{Request, Task};
-use offtrace_analyze::{Error, Outcome};
+use args::Watch;
+use args::request::{self, Request, Task};
+use offtrace_analyze::{DumpFolder, Error, Outcome, Verdict};
 use output::Output;
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 const NOT_WHOLE: u8 = 3;
-const ABOVE_THRESHOLD: u8 = 4;
+const REGRESSION: u8 = 4;
+const INCONCLUSIVE: u8 = 5;
+const WATCH_PAUSE: Duration = Duration::from_secs(2);
 
 fn main() -> ExitCode {
-    let task = match args::parse() {
+    let task = match request::parse() {
         Ok(Request::Analyze(task)) => task,
+        Ok(Request::Watch(asked)) => {
+            return watch(asked).map_or_else(|error| failure(&error), |()| ExitCode::SUCCESS);
+        }
         Ok(Request::Print(text)) => {
             return io::stdout()
                 .write_all(&text)
@@ -42,10 +49,10 @@ fn main() -> ExitCode {
                     .iter()
                     .for_each(|warning| console::say(format_args!("warning: {warning}")));
             }
-            // A verdict from data that is not whole is no verdict.
             match outcome {
                 Outcome { is_whole: false, .. } if task.is_strict => NOT_WHOLE.into(),
-                Outcome { is_above_threshold: true, .. } => ABOVE_THRESHOLD.into(),
+                Outcome { verdict: Some(Verdict::Regression), .. } => REGRESSION.into(),
+                Outcome { verdict: Some(Verdict::Inconclusive), .. } => INCONCLUSIVE.into(),
                 _ => ExitCode::SUCCESS,
             }
         }
@@ -59,6 +66,17 @@ fn failure(error: &Error) -> ExitCode {
     }
     console::say(identity::with_hint(error, &args::definition()));
     if matches!(error, Error::Usage(_)) { WRONG_USAGE } else { FAILED }.into()
+}
+
+fn watch(Watch { folder, metrics, once }: Watch) -> Result<(), Error> {
+    let mut folder = DumpFolder::new(folder, metrics);
+    loop {
+        folder.update()?.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))?;
+        if once {
+            return Ok(());
+        }
+        std::thread::sleep(WATCH_PAUSE);
+    }
 }
 
 fn run(task: &Task) -> Result<Outcome, Error> {

@@ -1,12 +1,13 @@
 //! Tells a wait for work from a wait for an answer, by who wakes whom.
 
 use offtrace_format::Nanos;
+use offtrace_reasons::MAX_RETRY_RUN;
 use rustc_hash::FxHashMap;
 
-use super::timelines::{MAX_RETRY_RUN, Timelines, WaitIx};
+use super::timelines::{Timelines, WaitIx};
 use crate::base::ids::{PoolIx, SignatureIx, ThreadIx};
-use crate::compute::pools::Pools;
-use crate::ingest::slice::{Actor, Object, Wait};
+use crate::compute::common::pools::Pools;
+use crate::ingest::slice::Actor;
 use crate::stacks::classify::roles::Role;
 
 /// An answer is recognized when it comes back through at most so many wake-ups.
@@ -136,7 +137,11 @@ fn count(
         (wait.thread, timelines.place(wait.thread), timelines.place(waker));
     let (own, other) = (&states[place], &states[waker_place]);
     let is_alike = |&earlier: &WaitIx| {
-        timelines.are_alike(at, earlier) || is_same_futex(wait, timelines.wait(earlier))
+        timelines.are_alike(at, earlier)
+            || wait
+                .object
+                .zip(timelines.wait(earlier).object)
+                .is_some_and(|(one, other)| one.is_same_futex(other))
     };
     let peer_wait = other.last_wait.filter(is_alike).map(|earlier| timelines.wait(earlier));
     let is_peer = peer_wait.is_some() || pools.of(waker) == pools.of(thread);
@@ -176,11 +181,4 @@ fn count(
     let own = &mut states[place];
     (own.trail, own.wakeups, own.last_wait) = (trail, own.wakeups + 1, Some(at));
     own.places.extend(is_first.then_some(signature));
-}
-
-/// A condition variable has two futexes, side by side.
-#[inline]
-fn is_same_futex(one: &Wait, other: &Wait) -> bool {
-    matches!((one.object, other.object), (Some(Object::Futex(one)), Some(Object::Futex(other)))
-        if one.get().abs_diff(other.get()) <= 4)
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::timelines::{Doing, Timelines, WaitIx};
 use crate::base::ids::{ProcessIx, ThreadIx};
-use crate::compute::objects::is_shared;
+use crate::compute::common::objects::is_shared;
 use crate::ingest::clues::{Owner, during};
 use crate::ingest::slice::{Actor, Object, Wait};
 use crate::stacks::classify::reasons::ReasonIx;
@@ -19,6 +19,8 @@ const MAX_DYING: Nanos = Nanos::from_millis(100);
 /// The threads of a dying process are woken this close together.
 const MAX_KILL_SPREAD: Nanos = Nanos::from_millis(1);
 const MAX_HANDOVERS: usize = 16;
+/// The recorder answers from a listing of `/proc/locks` that can be this old.
+const MAX_LISTING_AGE: Nanos = Nanos::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Lock {
@@ -84,6 +86,11 @@ impl Locks {
 
     /// Its wake-up was the end of its process, and not what it waited for.
     pub fn is_killed(&self, timelines: &Timelines, at: WaitIx) -> bool {
+        is_ended_by_fatal_signal(timelines, at) || self.looks_killed(timelines, at)
+    }
+
+    /// For a trace without signals, and for the threads that an exit takes along.
+    fn looks_killed(&self, timelines: &Timelines, at: WaitIx) -> bool {
         let wait = timelines.wait(at);
         let is_thread =
             |it: &Actor| matches!(it, Actor::Thread(_) | Actor::Outsider(_) | Actor::Invisible);
@@ -107,6 +114,15 @@ impl Locks {
                 let owner = during(&timelines.segment.clues.owners, wait).last();
                 owner.is_none_or(|owner| owner.fact.actor != waker)
             }
+        }
+    }
+
+    /// Nothing is known to end the wait, other than the end of the recording or of its process.
+    pub fn outlasts_segment(&self, timelines: &Timelines, at: WaitIx) -> bool {
+        let wait = timelines.wait(at);
+        match wait.is_cut_at_end {
+            true if wait.actor.is_none() || timelines.has_timed_out(at) => true,
+            _ => self.is_killed(timelines, at),
         }
     }
 
@@ -145,6 +161,8 @@ impl Locks {
         let owner = owners[..owners.partition_point(|of| of.0 <= until)].last();
         // A reading from before the stall may be of a holder whose release woke nobody.
         let owner = owner.filter(|of| of.0 > since && (of.0 >= stall.start || release.is_none()));
+        let owner =
+            owner.filter(|&&reading| self.still_holds(timelines, lock, reading, (time, release)));
         let (waker, catalog) = (release.map(|release| release.1), timelines.context.catalog);
         let holder = match (owner.map(|of| of.1), waker) {
             (
@@ -155,6 +173,37 @@ impl Locks {
             (None, _) => waker,
         };
         Some(Tenure { holder, is_seen: owner.is_some(), since: since.max(stall.start) })
+    }
+
+    /// A lock can change hands and wake nobody, so a reading of its owner is true only of its
+    /// moment. It is taken to hold at `time` unless the trace contradicts that.
+    fn still_holds(
+        &self,
+        timelines: &Timelines,
+        wanted: Lock,
+        (read_at, owner): (Nanos, Owner),
+        (time, release): (Nanos, Option<&(Nanos, Actor)>),
+    ) -> bool {
+        let Actor::Thread(holder) = owner.actor else { return true };
+        let threads = &timelines.context.catalog.threads;
+        let (doing, _) = timelines.doing(holder, time);
+        // One that queues for the lock and gets it was not holding it.
+        if let Doing::Blocked(at) = doing
+            && lock(timelines, at) == Some(wanted)
+            && !self.outlasts_segment(timelines, timelines.last_retry(at))
+        {
+            return false;
+        }
+        let Some(&(released_at, Actor::Thread(waker))) = release else { return true };
+        let is_own = waker == holder
+            || owner.is_process && threads[waker].process == threads[holder].process;
+        // If the owner has slept since the reading, the wake-up was a signal and no release.
+        let listed_at = if owner.is_process { read_at - MAX_LISTING_AGE } else { read_at };
+        let has_slept = matches!(
+            timelines.doing(holder, released_at),
+            (Doing::Blocked(_), since) if since <= listed_at
+        );
+        is_own || has_slept
     }
 }
 
@@ -168,6 +217,14 @@ fn lock(timelines: &Timelines, at: WaitIx) -> Option<Lock> {
         Some(object) => Lock::Object((!is_shared(catalog, object)).then_some(process), object),
         None => Lock::Unnamed(wait.thread),
     })
+}
+
+#[inline]
+pub fn is_ended_by_fatal_signal(timelines: &Timelines, at: WaitIx) -> bool {
+    let (wait, catalog) = (timelines.wait(at), timelines.context.catalog);
+    let killed_at = || catalog.process_of(wait.thread).killed_at;
+    !catalog.signals.is_empty()
+        && killed_at().is_some_and(|time| time.0.abs_diff(wait.ready.0) <= MAX_KILL_SPREAD.0)
 }
 
 /// The process ends right after this wait, which is the thread's last.

@@ -1,4 +1,5 @@
-//! Who or what a thread was waiting for at one instant. Paths, findings and holders all ask here.
+//! Who or what a thread was waiting for at one instant. Paths, findings, holders and `why`
+//! all ask here.
 //!
 //! An instant `t` means the nanosecond before `t`, because every question looks back in time.
 
@@ -6,6 +7,9 @@ pub mod behaviour;
 pub mod chain;
 pub mod context;
 mod cpus;
+pub mod dependencies;
 pub mod locks;
-pub mod scene;
+pub mod segment_causes;
+pub mod standstill;
 pub mod timelines;
+pub mod wakeups;

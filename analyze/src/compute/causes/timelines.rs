@@ -1,22 +1,21 @@
 //! One segment's waits by thread, with timed retries joined into stalls.
 
 use offtrace_format::Nanos;
+use offtrace_reasons::{Attempt, WakeSource, max_retry_run};
 use rustc_hash::FxHashMap;
 
 use super::context::{Context, Traits};
 use crate::base::ids::{Position, ThreadIx};
 use crate::base::interval::Interval;
 use crate::ingest::slice::{Actor, Cause, Wait};
+use crate::model::retries::Retries;
 use crate::model::segment::Segment;
 use crate::stacks::classify::reasons::ReasonIx;
 
-/// A thread that runs for longer between two waits has done more than try again.
-pub const MAX_RETRY_RUN: Nanos = Nanos(200_000);
-/// A thread that times out on the GIL only asks again, so an interrupt or the hypervisor took the
-/// rest. Had it got the GIL after all, it would have kept it for Python's switch interval.
-const MAX_GIL_RETRY_RUN: Nanos = Nanos::from_millis(4);
+const MAX_PREEMPTIONS_BETWEEN_RETRIES: usize = 16;
 
-/// A wait's position among those that end in the segment, and then those that are unfinished.
+/// A wait's position among those that end in the segment, then those that are unfinished, and then
+/// the first and last retries that lie in other segments.
 pub type WaitIx = u32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +46,7 @@ pub struct Timelines<'a> {
     /// For each wait, the first of its stall; and for that, the last.
     firsts: Vec<WaitIx>,
     lasts: Vec<WaitIx>,
+    elsewhere: Vec<&'a Wait>,
 }
 
 impl<'a> Timelines<'a> {
@@ -67,9 +67,43 @@ impl<'a> Timelines<'a> {
             traits: Vec::with_capacity(count),
             firsts: Vec::with_capacity(count),
             lasts: (0..count as WaitIx).collect(),
+            elsewhere: Vec::new(),
         };
         slices.waits.iter().chain(&unfinished.waits).for_each(|wait| timelines.add(wait));
+        segment.crossing_retries.iter().for_each(|retries| timelines.extend_stalls(retries));
         timelines
+    }
+
+    /// Gives the stalls at the segment's edges their first and last waits. A retry on a socket may
+    /// ask another peer, which only its own segment tells.
+    fn extend_stalls(&mut self, Retries { first, last, longest_run }: &'a Retries) {
+        use ReasonIx as R;
+        let is_one_stall = |traits: &&Traits| {
+            matches!(traits.reason, R::LOCK | R::GIL | R::GC | R::CONDITION | R::SLEEP)
+                && *longest_run <= max_retry_run(traits.reason)
+        };
+        let Some(traits) = self.context.traits(last.kind()).filter(is_one_stall) else { return };
+        let is_among = |&at: &WaitIx| {
+            self.traits(at).is_some() && (first.start..=last.start).contains(&self.wait(at).start)
+        };
+        let members = Vec::from_iter(
+            self.threads[self.place(last.thread)].waits.iter().copied().filter(is_among),
+        );
+        let (Some(&own_first), Some(&own_last)) = (members.first(), members.last()) else { return };
+        let mut add = |wait: &'a Wait, traits| {
+            let at = self.firsts.len() as WaitIx;
+            self.elsewhere.push(wait);
+            self.traits.push(traits);
+            self.firsts.push(at);
+            self.lasts.push(at);
+            at
+        };
+        let (start, end) = (add(first, None), add(last, Some(traits)));
+        let start = if first.start < self.wait(own_first).start { start } else { own_first };
+        let is_over_here = last.start == self.wait(own_last).start;
+        self.traits[end as usize].take_if(|_| is_over_here);
+        self.lasts[start as usize] = if is_over_here { own_last } else { end };
+        members.into_iter().chain([end]).for_each(|at| self.firsts[at as usize] = start);
     }
 
     #[inline]
@@ -90,13 +124,9 @@ impl<'a> Timelines<'a> {
         let (before, preempted) =
             (timeline.last_blocked.replace(at), std::mem::take(&mut timeline.preempted));
         self.traits.push(self.context.traits(wait.kind()));
-        // Amid retries, a wait whose wake-up was not recorded has timed out like the others.
-        let is_amid_retries =
-            |at: WaitIx| self.wait(at).actor.is_none() && self.firsts[at as usize] != at;
         if let Some(before) = before
-            && (self.has_timed_out(before) || is_amid_retries(before))
-            && wait.start - self.wait(before).end - preempted <= self.max_retry_run(at)
-            && self.are_alike(before, at)
+            && self.is_retried(before, at, wait.start - self.wait(before).end - preempted)
+            && !self.asks_another_peer(before, at)
         {
             first = self.firsts[before as usize];
             self.lasts[first as usize] = at;
@@ -104,10 +134,27 @@ impl<'a> Timelines<'a> {
         self.firsts.push(first);
     }
 
+    /// A resolver that has timed out on one name server goes on to the next, in the same place.
+    fn asks_another_peer(&self, before: WaitIx, at: WaitIx) -> bool {
+        let catalog = self.context.catalog;
+        let peer = |at| {
+            let socket = self.segment.socket(self.wait(at), catalog)?;
+            Some(&catalog.sockets.get(socket).remote)
+        };
+        peer(before).is_some_and(|first| peer(at).is_some_and(|next| next != first))
+    }
+
     #[inline]
-    fn max_retry_run(&self, at: WaitIx) -> Nanos {
-        let is_gil = self.traits(at).is_some_and(|traits| traits.reason == ReasonIx::GIL);
-        if is_gil { MAX_GIL_RETRY_RUN } else { MAX_RETRY_RUN }
+    fn is_retried(&self, before: WaitIx, next: WaitIx, ran: Nanos) -> bool {
+        self.traits(before).zip(self.traits(next)).is_some_and(|(own, next)| {
+            let (woken_by, is_retry) =
+                (wake_source(self.wait(before)), self.firsts[before as usize] != before);
+            Attempt { reason: own.reason, woken_by, is_retry }.is_retried(
+                next.reason,
+                ran,
+                own.signature == next.signature,
+            )
+        })
     }
 
     pub fn len(&self) -> WaitIx {
@@ -122,7 +169,10 @@ impl<'a> Timelines<'a> {
     #[inline]
     pub fn wait(&self, at: WaitIx) -> &'a Wait {
         let (own, later) = (&self.segment.slices.waits, &self.segment.unfinished.waits);
-        own.get(at as usize).unwrap_or_else(|| &later[at as usize - own.len()])
+        own.get(at as usize).unwrap_or_else(|| {
+            let at = at as usize - own.len();
+            later.get(at).unwrap_or_else(|| self.elsewhere[at - later.len()])
+        })
     }
 
     #[inline]
@@ -148,28 +198,16 @@ impl<'a> Timelines<'a> {
         })
     }
 
-    /// Older traces show a timeout only as a hardware interrupt, which ends little else.
     #[inline]
     pub fn has_timed_out(&self, at: WaitIx) -> bool {
-        use ReasonIx as R;
-        match self.wait(at).actor {
-            Some(Actor::Timer) => true,
-            Some(Actor::HardInterrupt) => self.traits(at).is_some_and(|traits| {
-                matches!(traits.reason, R::LOCK | R::GIL | R::CONDITION | R::SLEEP | R::POLL)
-            }),
-            _ => false,
-        }
+        wake_source(self.wait(at))
+            .is_timeout(self.traits(at).map_or(ReasonIx::OTHER, |traits| traits.reason))
     }
 
     /// The last wait of its stall.
     #[inline]
     pub fn last_retry(&self, at: WaitIx) -> WaitIx {
         self.lasts[self.firsts[at as usize] as usize]
-    }
-
-    pub fn into_last_retries(mut self) -> Vec<WaitIx> {
-        self.firsts.iter_mut().for_each(|first| *first = self.lasts[*first as usize]);
-        self.firsts
     }
 
     /// From the start of its stall to the last wake-up.
@@ -191,6 +229,12 @@ impl<'a> Timelines<'a> {
         waits[..waits.partition_point(|&at| self.wait(at).start < time)].iter().rev().copied()
     }
 
+    /// The stall that the thread is in at that time, also between two of its retries.
+    pub fn stall_at(&self, thread: ThreadIx, time: Nanos) -> Option<WaitIx> {
+        let mut latest = self.before(thread, time).take(MAX_PREEMPTIONS_BETWEEN_RETRIES);
+        latest.find(|&at| self.traits(at).is_some()).filter(|&at| time <= self.stall(at).end)
+    }
+
     /// What a thread was doing, and since when. That can be earlier than the segment.
     pub fn doing(&self, thread: ThreadIx, time: Nanos) -> (Doing, Nanos) {
         let mut since = self.context.catalog.threads[thread].observed.start;
@@ -210,5 +254,15 @@ impl<'a> Timelines<'a> {
             Some(lost) => (Doing::Running, since.max(lost.end)),
             None => (Doing::Running, since),
         }
+    }
+}
+
+#[inline]
+fn wake_source(wait: &Wait) -> WakeSource {
+    match wait.actor {
+        Some(Actor::Timer) => WakeSource::Timer,
+        Some(Actor::HardInterrupt) => WakeSource::HardInterrupt,
+        Some(_) => WakeSource::Other,
+        None => WakeSource::Unrecorded,
     }
 }

@@ -3,7 +3,7 @@
 use offtrace_format::Nanos;
 
 use super::finding::Stall;
-use super::tally::Tally;
+use super::stall_totals::StallTotals;
 use crate::base::ids::{PoolIx, SignatureIx};
 use crate::base::interval::Interval;
 use crate::stacks::classify::reasons::ReasonIx;
@@ -14,7 +14,7 @@ pub const LEVELS: [Nanos; 4] =
     [Nanos::ZERO, Nanos::from_millis(50), Nanos::from_millis(200), Nanos::from_millis(800)];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Sort {
+pub enum StallKind {
     /// On the run queue for long.
     Delayed,
     Blocked(SignatureIx),
@@ -22,6 +22,8 @@ pub enum Sort {
     Answer(SignatureIx),
     /// It never ended.
     Stuck(SignatureIx),
+    /// It never ended, and its pipe is full, or is kept open by a process that was left behind.
+    Stranded(SignatureIx),
     /// Between two polls of an event loop.
     InLoop(SignatureIx),
     /// A sleep between two requests on a server's socket.
@@ -30,13 +32,13 @@ pub enum Sort {
     BusyLoop,
 }
 
-pub type ClassKey = (PoolIx, Sort);
+pub type ClassKey = (PoolIx, StallKind);
 
 pub struct Class {
     pub reason: ReasonIx,
     pub role: Role,
     /// As far as they have stalls.
-    pub levels: Vec<Tally>,
+    pub levels: Vec<StallTotals>,
     /// How many stalls have each power of two in microseconds.
     lengths: [u32; 24],
 }
@@ -58,15 +60,22 @@ impl Class {
         }
     }
 
+    /// Lists a stall that has been added.
+    pub fn keep(&mut self, stall: Stall) {
+        let levels = self.levels.iter_mut().zip(LEVELS);
+        let own = levels.filter(|&(_, shortest)| stall.time.length() >= shortest);
+        own.for_each(|(totals, _)| totals.stalls.push(stall));
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.lengths
             .iter_mut()
             .zip(other.lengths)
             .for_each(|(sum, n)| *sum = sum.saturating_add(n));
-        (0..).zip(other.levels).for_each(|(level, tally)| self.level(level).merge(tally));
+        (0..).zip(other.levels).for_each(|(level, totals)| self.level(level).merge(totals));
     }
 
-    pub fn all(&self) -> &Tally {
+    pub fn all(&self) -> &StallTotals {
         &self.levels[0]
     }
 
@@ -79,9 +88,9 @@ impl Class {
     }
 
     #[inline]
-    fn level(&mut self, level: usize) -> &mut Tally {
+    fn level(&mut self, level: usize) -> &mut StallTotals {
         if level == self.levels.len() {
-            self.levels.push(Tally::default());
+            self.levels.push(StallTotals::default());
         }
         &mut self.levels[level]
     }

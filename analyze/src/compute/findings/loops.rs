@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 use crate::base::error::Error;
 use crate::base::ids::{ProcessIx, ThreadIx};
 use crate::base::interval::Interval;
-use crate::compute::analysis::Analysis;
 use crate::compute::causes::context::{Context, Traits};
 use crate::compute::causes::timelines::{Timelines, WaitIx};
+use crate::compute::common::analysis::Analysis;
 use crate::stacks::classify::reasons::ReasonIx;
 use crate::stacks::classify::roles::{Poll, Role};
 

@@ -5,33 +5,48 @@ use std::cmp::Reverse;
 use offtrace_format::Nanos;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::class::{ClassKey, StallKind};
 use super::finding::{Detail, Finding, Kind, Origin};
-use super::judge::Judge;
+use super::hangs::{deadlock, stopped, stuck};
 use super::scan::{Observations, Scanner};
+use super::threads;
+use super::threads::classes::Classes;
 use crate::base::ids::ThreadIx;
-use crate::compute::analysis::Analysis;
 use crate::compute::causes::chain::Root;
+use crate::compute::common::analysis::Analysis;
 
-const MAX_FINDINGS: usize = 50;
+pub const MAX_FINDINGS: usize = 50;
 
-pub fn findings(analysis: &Analysis, scanner: &Scanner, mut seen: Observations) -> Vec<Finding> {
-    let mut found = Vec::from_iter(std::mem::take(&mut seen.deadlocks).findings());
+pub fn findings(analysis: &Analysis, scanner: &Scanner, seen: &mut Observations) -> Vec<Finding> {
+    let mut found = deadlock::detect(analysis, &seen.standstills);
+    let deadlocked =
+        FxHashSet::from_iter(found.iter().flat_map(|finding| finding.victims.iter().copied()));
     found.extend(
         std::mem::take(&mut seen.throttling)
             .findings()
             .filter(|_| analysis.selection.admits_throttling()),
     );
-    let (judge, mut classes) =
-        (Judge::new(analysis, scanner, &seen), Vec::from_iter(&seen.classes));
+    let (all, mut classes) = (Classes::new(analysis, scanner, seen), Vec::from_iter(&seen.classes));
     classes.sort_unstable_by_key(|&(key, _)| key);
-    found.extend(classes.into_iter().filter_map(|(&key, class)| judge.judge(key, class)));
+    let is_told = |finding: &Finding, sort| {
+        matches!(sort, StallKind::Stuck(_) | StallKind::Stranded(_))
+            && deadlocked.contains(&finding.longest.thread)
+    };
+    let detect = |(&key, class): (&ClassKey, _)| {
+        threads::detect(&all, key, class).filter(|finding| !is_told(finding, key.1))
+    };
+    found.extend(classes.into_iter().filter_map(detect));
 
     drop_willing_victims(analysis, scanner, &mut found);
-    let mut ranked =
-        merge(scanner, found.into_iter().map(|it| (harm(analysis, scanner, &it), it)).collect());
+    let mut ranked = merge(
+        analysis,
+        scanner,
+        found.into_iter().map(|it| (harm(analysis, scanner, &it), it)).collect(),
+    );
     // What never ends is worse than anything that does.
     ranked.sort_by_key(|(harm, finding)| (finding.kind.min(Kind::Throttled), Reverse(*harm)));
-    ranked.into_iter().take(MAX_FINDINGS).map(|(_, finding)| finding).collect()
+    let worst = ranked.into_iter().take(MAX_FINDINGS).map(|(_, finding)| finding);
+    stuck::explain_all(analysis, &seen.standstills, worst)
 }
 
 /// Threads that only compute lose throughput to a rival, and no request is late for it.
@@ -78,15 +93,21 @@ fn drop_willing_victims(analysis: &Analysis, scanner: &Scanner, found: &mut Vec<
     });
 }
 
-fn merge(scanner: &Scanner, mut found: Vec<(Nanos, Finding)>) -> Vec<(Nanos, Finding)> {
+fn merge(
+    analysis: &Analysis,
+    scanner: &Scanner,
+    mut found: Vec<(Nanos, Finding)>,
+) -> Vec<(Nanos, Finding)> {
     found.sort_by_key(|(_, finding)| (finding.kind, Reverse(finding.cost)));
     let (mut kept, mut by_origin) =
         (Vec::<(Nanos, Finding)>::new(), FxHashMap::<Origin, usize>::default());
     for (harm, finding) in found {
-        let origin = origin(scanner, &finding);
+        let origin = origin(analysis, scanner, &finding);
         let same =
             origin.as_ref().and_then(|origin| by_origin.get(origin)).map(|&place| &mut kept[place]);
-        match same.filter(|(_, first)| absorbs(first, &finding)) {
+        match same.filter(|(_, first)| {
+            matches!(origin, Some(Origin::Stopped(_))) || absorbs(first, &finding)
+        }) {
             Some((first_harm, first)) => {
                 *first_harm = harm.max(*first_harm);
                 // The thread that runs a collection waits for its workers, and is no victim of it.
@@ -110,9 +131,12 @@ fn merge(scanner: &Scanner, mut found: Vec<(Nanos, Finding)>) -> Vec<(Nanos, Fin
     kept
 }
 
-fn origin(scanner: &Scanner, finding: &Finding) -> Option<Origin> {
+fn origin(analysis: &Analysis, scanner: &Scanner, finding: &Finding) -> Option<Origin> {
     match &finding.detail {
-        Detail::Cycle(links) => Some(Origin::Cycle(links.first()?.thread)),
+        _ if stopped::is_stopped(analysis, finding) => {
+            Some(Origin::Stopped(analysis.catalog.threads[finding.longest.thread].process))
+        }
+        Detail::Cycle(..) => Some(Origin::Cycle(finding.longest.thread)),
         Detail::Quota(quota) => Some(Origin::Throttled(quota.clone())),
         Detail::Periodic(_) => Some(Origin::Runnable(scanner.pools.of(finding.longest.thread))),
         _ => Some(finding.cause()?.origin.clone()),

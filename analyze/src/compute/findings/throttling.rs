@@ -6,10 +6,10 @@ use offtrace_format::Nanos;
 use rustc_hash::FxHashMap;
 
 use super::finding::{Detail, Finding, Kind, Stall};
-use super::tally::Tally;
+use super::stall_totals::StallTotals;
 use crate::base::ids::RecordingIx;
 use crate::base::interval::Interval;
-use crate::compute::selection::Selection;
+use crate::compute::common::selection::Selection;
 use crate::ingest::clues::Quota;
 use crate::ingest::slice::Wait;
 use crate::model::segment::Segment;
@@ -20,46 +20,51 @@ pub const USUAL_PERIOD: Nanos = Nanos::from_millis(100);
 const PHASES: usize = 50;
 const MIN_HELD: Nanos = Nanos::from_millis(10);
 
-/// As in `cpu.stat`, the wall time of each tally is that of each CPU, summed.
+/// As in `cpu.stat`, the wall time of each totals is that of each CPU, summed.
 #[derive(Default)]
-pub struct Throttling(BTreeMap<(RecordingIx, Quota), Tally>);
+pub struct Throttling(BTreeMap<(RecordingIx, Quota), StallTotals>);
 
 impl Throttling {
-    pub fn of(segment: &Segment, selection: &Selection) -> Self {
+    pub fn of(segment: &Segment, selection: &Selection, keeps_stalls: bool) -> Self {
         let mut clues = Vec::from_iter(&segment.clues.throttles);
         clues.retain(|clue| selection.has_thread(clue.thread));
         clues.sort_by_key(|clue| clue.time);
-        let mut by_cpu = FxHashMap::<_, Tally>::default();
+        let mut by_cpu = FxHashMap::<_, StallTotals>::default();
         for clue in clues.into_iter().rev() {
             let time = Interval { start: clue.fact.since, end: clue.time }.within(segment.window);
             if !time.is_empty() {
-                let tally = by_cpu.entry((&clue.fact.quota, clue.fact.cpu)).or_default();
-                tally.add(Stall { thread: clue.thread, time }, time, 1);
+                let totals = by_cpu.entry((&clue.fact.quota, clue.fact.cpu)).or_default();
+                let stall = Stall { thread: clue.thread, time };
+                totals.add(stall, time, 1);
+                totals.stalls.extend(keeps_stalls.then_some(stall));
             }
         }
         let mut all = Self::default();
-        for ((quota, _), tally) in by_cpu {
-            all.0.entry((segment.recording, quota.clone())).or_default().merge(tally);
+        for ((quota, _), totals) in by_cpu {
+            all.0.entry((segment.recording, quota.clone())).or_default().merge(totals);
         }
         all
     }
 
     pub fn merge(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(key, tally)| self.0.entry(key).or_default().merge(tally));
+        other.0.into_iter().for_each(|(key, totals)| self.0.entry(key).or_default().merge(totals));
     }
 
     pub fn findings(self) -> impl Iterator<Item = Finding> {
-        self.0.into_iter().filter_map(|((_, quota), tally)| {
+        self.0.into_iter().filter_map(|((_, quota), totals)| {
             Some(Finding {
                 kind: Kind::Throttled,
-                cost: Some(tally.wall).filter(|&wall| wall >= MIN_THROTTLED)?,
-                thread_time: tally.time,
-                count: tally.count,
-                longest: tally.longest?,
-                victims: tally.ranked_victims(),
+                cost: Some(totals.wall).filter(|&wall| wall >= MIN_THROTTLED)?,
+                thread_time: totals.time,
+                count: totals.count,
+                longest: totals.longest?,
+                victims: totals.ranked_victims(),
+                stalls: totals.stalls,
                 explanations: Vec::new(),
                 place: None,
                 detail: Detail::Quota(quota),
+                requests: None,
+                last_step: None,
             })
         })
     }

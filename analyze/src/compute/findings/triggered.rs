@@ -5,12 +5,12 @@ use offtrace_format::TriggerKind;
 use super::explain::{explanations, place};
 use super::finding::{Detail, Finding, Kind, Stall};
 use super::scan::Scanner;
-use super::tally::Tally;
+use super::stall_totals::StallTotals;
+use super::trigger::Fired;
 use crate::base::error::Error;
-use crate::compute::analysis::Analysis;
-use crate::compute::causes::scene::Scene;
+use crate::compute::causes::segment_causes::SegmentCauses;
+use crate::compute::common::analysis::Analysis;
 use crate::compute::path::subject::Subject;
-use crate::compute::trigger::Fired;
 use crate::stacks::classify::reasons::ReasonIx;
 
 const SAMPLES: usize = 64;
@@ -31,6 +31,7 @@ pub fn lead_with(
             && match other.kind {
                 Kind::Deadlock | Kind::Hang => is_then,
                 Kind::Throttled => fired.trigger.kind == TriggerKind::CPU,
+                _ if other.requests.is_some() && fired.trigger.kind == TriggerKind::SPAN => is_then,
                 _ => is_then && origin(other) == origin(&own),
             }
     };
@@ -41,13 +42,13 @@ pub fn lead_with(
 
 fn finding(analysis: &Analysis, scanner: &Scanner, fired: Fired) -> Result<Finding, Error> {
     let Subject { thread, time, .. } = fired.subject;
-    let (stall, mut all) = (Stall { thread, time }, Tally::default());
+    let (stall, mut all) = (Stall { thread, time }, StallTotals::default());
     let recording = analysis.catalog.process_of(thread).recording;
     analysis.model.walk_backward((recording, time), |segment| {
-        let mut tally = Tally::default();
-        tally.add(stall, time.within(segment.time), SAMPLES);
-        tally.follow(&Scene::new(scanner.context, segment), true);
-        all.merge(tally);
+        let mut totals = StallTotals::default();
+        totals.add(stall, time.within(segment.time), SAMPLES);
+        totals.follow(&SegmentCauses::new(scanner.context, segment), true);
+        all.merge(totals);
     })?;
     let place = place(&all);
     let kind = match place.map(|link| analysis.reason(link.kind)) {
@@ -61,14 +62,9 @@ fn finding(analysis: &Analysis, scanner: &Scanner, fired: Fired) -> Result<Findi
         _ => Kind::Stall,
     };
     Ok(Finding {
-        kind,
-        cost: time.length(),
-        thread_time: time.length(),
-        count: 1,
-        longest: stall,
-        victims: vec![thread],
         explanations: explanations(analysis, scanner, &all),
         place,
         detail: if fired.trigger.kind == TriggerKind::SPAN { Detail::Span } else { Detail::None },
+        ..Finding::of_stall(kind, stall, time.length())
     })
 }

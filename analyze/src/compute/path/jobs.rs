@@ -8,8 +8,8 @@ use super::walk::{Path, path};
 use crate::base::error::Error;
 use crate::base::ids::{ProcessIx, ThreadIx};
 use crate::base::words::share;
-use crate::compute::analysis::Analysis;
 use crate::compute::causes::context::Context;
+use crate::compute::common::analysis::Analysis;
 use crate::stacks::classify::reasons::ReasonIx;
 
 const MAX_JOBS: usize = 6;
@@ -17,6 +17,8 @@ const MIN_SHARE: f64 = 0.03;
 const MIN_REQUESTS: u64 = 10;
 
 pub struct Jobs {
+    /// The command's own.
+    pub thread: ThreadIx,
     pub wall: Nanos,
     /// The largest, in the order in which the path first meets them, each with its time on it.
     pub chain: Vec<(ProcessIx, Nanos)>,
@@ -49,7 +51,12 @@ pub fn jobs(analysis: &Analysis, context: &Context) -> Result<Option<Jobs>, Erro
     times.retain(|&process, time| Some((*time, process)) > bar && share(*time, wall) >= MIN_SHARE);
     let rest = wall - times.values().copied().sum();
     let is_alone = times.keys().eq([&process(subject.thread)]) && share(rest, wall) < 0.1;
-    Ok((!is_alone).then(|| Jobs { wall, chain: times.into_iter().collect(), rest }))
+    Ok((!is_alone).then(|| Jobs {
+        thread: subject.thread,
+        wall,
+        chain: times.into_iter().collect(),
+        rest,
+    }))
 }
 
 /// It lives as long as the command, and keeps waiting for sockets. So it ends when it is told to.

@@ -9,8 +9,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::step::Part;
 use crate::base::ids::PoolIx;
-use crate::compute::activity::Activity;
-use crate::compute::analysis::Analysis;
+use crate::compute::common::activity::Activity;
+use crate::compute::common::analysis::Analysis;
 use crate::ingest::slice::{Cause, WaitKind};
 use crate::stacks::symbolize::labels::LabelKind;
 

@@ -7,10 +7,14 @@ use offtrace_format::Nanos;
 use crate::base::error::Error;
 use crate::base::ids::{ProcessIx, ThreadIx};
 use crate::base::interval::Interval;
-use crate::compute::analysis::Analysis;
 use crate::compute::causes::context::Context;
 use crate::compute::causes::timelines::{Doing, Timelines};
-use crate::compute::longest::is_stall;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::requests::directory::Directory;
+use crate::compute::requests::request::{Breakdown, Request};
+use crate::compute::requests::tracker::each_request;
+use crate::compute::spans::span::span_id;
+use crate::compute::tables::longest::is_stall;
 use crate::model::catalog::Catalog;
 use crate::query::span::SpanId;
 use crate::stacks::classify::roles::Role;
@@ -71,6 +75,25 @@ pub fn only_thread(analysis: &Analysis) -> Option<Subject> {
 pub fn longest_lived(analysis: &Analysis) -> Option<Subject> {
     let (at, _) = analysis.threads().max_by_key(|&(at, it)| (it.observed.length(), Reverse(at)))?;
     Some(thread(analysis.catalog, at)).filter(|it| !it.time.is_empty())
+}
+
+/// The request that has this id, if a selected thread answered or made one.
+pub fn request(
+    analysis: &Analysis,
+    context: &Context,
+    id: SpanId,
+) -> Result<Option<(Subject, Breakdown, Directory)>, Error> {
+    let mut found = None;
+    let directory = each_request(analysis.model, context, |request| {
+        let Request { thread, time, .. } = *request;
+        if time.length() == id.length
+            && span_id(analysis.catalog, thread, time) == id
+            && analysis.selection.has_thread(thread)
+        {
+            found = Some((Subject { scope: Scope::Span, thread, time }, request.breakdown.clone()));
+        }
+    })?;
+    Ok(found.map(|(subject, breakdown)| (subject, breakdown, directory)))
 }
 
 /// `None` unless a selected thread of its id was observed for all of its time.

@@ -5,9 +5,9 @@ use offtrace_format::Nanos;
 use super::player::{Cause, Outcome, Rules};
 use super::script::{Gate, Scripts, Stop};
 use crate::base::ids::{List, ThreadIx};
+use crate::compute::common::pools::Pools;
 use crate::compute::path::shares::Shares;
 use crate::compute::path::step::Part;
-use crate::compute::pools::Pools;
 use crate::stacks::classify::roles::Role;
 
 /// So many changes of thread without a step back in time are a cycle.
@@ -74,6 +74,10 @@ fn step_back(
     add: &mut impl FnMut(Part, Nanos, bool),
 ) -> Option<Gate> {
     let (script, log) = (&scripts.threads[thread], &outcome.logs[thread]);
+    let left = |time: Nanos| {
+        script.step_remainder.map_or(time, |share| Nanos((time.0 as f64 * share) as u64))
+    };
+    let mut add = |part, time, is_paced| add(part, left(time), is_paced);
     let last = count_before(&script.pauses, pauses, |pause| pause.ready <= at && pause.start < at)
         .checked_sub(1);
     let since = last.map_or(script.life.start, |last| script.pauses[last].end);

@@ -6,7 +6,8 @@
 use offtrace_format::Nanos;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::script::{Ending, Pause, Scripts, Stop};
+use super::doubt::Doubt;
+use super::script::{Ending, Need, Pause, Scripts, Stop};
 use crate::base::ids::{List, Position, ProcessIx, SignatureIx, ThreadIx};
 use crate::model::catalog::Catalog;
 use crate::stacks::classify::roles::Role;
@@ -16,12 +17,14 @@ const MAX_STROKE_GAP: Nanos = Nanos(200_000);
 const MAX_LOOK_BACK: usize = 64;
 const MAX_LOOK_AHEAD: usize = 4096;
 const MAX_LOCK_WAITS: usize = 1000;
+const DOUBTFUL: Need = Need::Unless(Doubt::NeedlessOrder);
 
 type Holds = List<ThreadIx, Vec<(Nanos, Stop)>>;
 
 /// Leaves the stops in time order.
 pub fn add_holds(scripts: &mut Scripts, catalog: &Catalog) {
     let mut holds = Holds::default();
+    scripts.doubts.insert(Doubt::NeedlessOrder);
     hold_wakers(scripts, &mut holds);
     holds.values_mut().for_each(|holds| join_strokes(holds));
     hold_critical_sections(scripts, catalog, &mut holds);
@@ -47,10 +50,6 @@ pub fn add_holds(scripts: &mut Scripts, catalog: &Catalog) {
     }
 }
 
-fn role(scripts: &Scripts, pause: &Pause) -> Option<Role> {
-    scripts.kind(pause).traits.map(|traits| traits.role)
-}
-
 /// A thread that wakes another found it waiting. At a barrier, at a full queue or with a pool of
 /// workers it would have waited for that.
 fn hold_wakers(scripts: &Scripts, holds: &mut Holds) {
@@ -60,11 +59,12 @@ fn hold_wakers(scripts: &Scripts, holds: &mut Holds) {
             match pause.ending {
                 Ending::Retry(last) => drop(first_retries.entry(last).or_insert(pause.start)),
                 Ending::Thread(waker) if !scripts.threads[waker].is_parting(pause.ready) => {
-                    let (role, arrival) = (role(scripts, pause), first_retries.remove(&position));
+                    let (role, arrival) = (scripts.role(pause), first_retries.remove(&position));
                     // The holder of a lock waits for nobody.
                     let is_free = role == Some(Role::Exclusion) || pause.is_shortened[0];
                     let until = if is_free { Nanos::ZERO } else { arrival.unwrap_or(pause.start) };
-                    let hold = Stop::Hold { thread, until, is_doubtful: role != Some(Role::Join) };
+                    let need = if role == Some(Role::Join) { Need::Certain } else { DOUBTFUL };
+                    let hold = Stop::Hold { thread, until, need };
                     holds.entry(waker).push((pause.ready, hold));
                 }
                 _ => {}
@@ -94,7 +94,7 @@ fn hold_critical_sections(scripts: &Scripts, catalog: &Catalog, holds: &mut Hold
     };
     let mut sections = FxHashMap::<(ProcessIx, SignatureIx), Vec<_>>::default();
     for script in scripts.threads.values() {
-        let locks = script.pauses.iter().filter(|it| role(scripts, it) == Some(Role::Exclusion));
+        let locks = script.pauses.iter().filter(|it| scripts.role(it) == Some(Role::Exclusion));
         for lock in locks.take(MAX_LOCK_WAITS) {
             let Ending::Thread(holder) = lock.ending else { continue };
             let pauses = &scripts.threads[holder].pauses;
@@ -118,7 +118,7 @@ fn hold_critical_sections(scripts: &Scripts, catalog: &Catalog, holds: &mut Hold
             for (&(_, until, thread), next) in pairs().filter(|(one, next)| one.2 != next.2) {
                 holds
                     .entry(next.2)
-                    .push((next.0, Stop::Hold { thread, until, is_doubtful: false }));
+                    .push((next.0, Stop::Hold { thread, until, need: Need::Certain }));
             }
         }
     }
@@ -137,8 +137,8 @@ fn hold_creator(
     if exit >= end {
         return;
     }
-    let hold = |is_doubtful| Stop::Hold { thread: child, until: exit, is_doubtful };
-    holds.push((end, hold(false)));
+    let hold = |need| Stop::Hold { thread: child, until: exit, need };
+    holds.push((end, hold(Need::Certain)));
 
     let signature = |pause: &Pause| scripts.kind(pause).traits.map(|it| it.signature);
     let next_fork = forks.get(forks.partition_point(|&fork| fork <= exit)).unwrap_or(&Nanos::MAX);
@@ -149,7 +149,7 @@ fn hold_creator(
     let under_way = earlier.last().filter(|it| it.end > exit);
     let mut at = exit + Nanos(1);
     for (count, pause) in under_way.into_iter().chain(later).enumerate() {
-        let is_join = role(scripts, pause) == Some(Role::Join)
+        let is_join = scripts.role(pause) == Some(Role::Join)
             || ended_child(scripts, creator, pause).is_some();
         if count == MAX_LOOK_AHEAD {
             return;
@@ -165,7 +165,7 @@ fn hold_creator(
             break;
         }
     }
-    holds.push((at, hold(true)));
+    holds.push((at, hold(DOUBTFUL)));
 }
 
 fn ended_child(scripts: &Scripts, creator: ThreadIx, pause: &Pause) -> Option<ThreadIx> {

@@ -8,6 +8,7 @@ use std::collections::BinaryHeap;
 
 use offtrace_format::Nanos;
 
+use super::doubt::{Doubt, Doubts};
 use super::script::{Ending, Gate, Pause, Script, Scripts, Stop};
 use crate::base::ids::{List, ThreadIx};
 use crate::base::interval::Interval;
@@ -17,8 +18,8 @@ pub struct Rules {
     /// What is left of a wait that is shortened, from 0 to 1.
     pub remainder: f64,
     pub cpus: u64,
-    /// Doubtful dependencies are left out.
-    pub is_optimistic: bool,
+    /// Those that are taken to be true.
+    pub doubts: Doubts,
 }
 
 impl Rules {
@@ -86,6 +87,8 @@ struct Actor {
     /// The gates up to here are open.
     reached: Nanos,
     turn: u32,
+    /// By how much the time of its run is multiplied.
+    time_factor: f64,
     /// Those that wait for it to get further.
     watchers: Queue,
     log: Log,
@@ -131,6 +134,11 @@ pub fn play(scripts: &Scripts, rules: Rules) -> Option<Outcome> {
     let is_over = player.actors.values().all(|actor| actor.doing == Doing::Done);
     let logs = player.actors.values_mut().map(|actor| std::mem::take(&mut actor.log)).collect();
     is_over.then_some(Outcome { stopwatches: player.stopwatches, logs })
+}
+
+#[inline]
+fn scaled(time: Nanos, factor: f64) -> Nanos {
+    if factor < 1.0 { Nanos((time.0 as f64 * factor) as u64) } else { time }
 }
 
 impl Player<'_> {
@@ -222,11 +230,17 @@ impl Player<'_> {
     fn run(&mut self, thread: ThreadIx, time: Interval) {
         let (ticket, actor) = (self.ticket(thread), &mut self.actors[thread]);
         (actor.doing, self.running) = (Doing::Running(self.service, time.end), self.running + 1);
-        self.runs.push(Reverse((self.service + time.length(), ticket, false)));
+        let factor = self.scripts.threads[thread].time_factor(time.start, self.rules.doubts);
+        actor.time_factor = factor;
+        self.runs.push(Reverse((self.service + scaled(time.length(), factor), ticket, false)));
         while let Some(&Reverse((at, watcher, _))) =
             actor.watchers.peek().filter(|of| of.0.0 < time.end)
         {
-            self.runs.push(Reverse((self.service + (at - time.start), watcher, true)));
+            self.runs.push(Reverse((
+                self.service + scaled(at - time.start, factor),
+                watcher,
+                true,
+            )));
             actor.watchers.pop();
         }
     }
@@ -241,7 +255,7 @@ impl Player<'_> {
                     self.now - (self.actors[thread].position - at).min(self.last_delay(thread));
                 false
             }
-            Stop::Hold { is_doubtful: true, .. } if self.rules.is_optimistic => false,
+            Stop::Hold { need, .. } if !need.applies(self.rules.doubts) => false,
             Stop::Hold { thread: other, until, .. } => {
                 self.watch(thread, Gate { thread: other, at: until })
             }
@@ -263,7 +277,14 @@ impl Player<'_> {
         let ([blocked, runnable], now) = (self.rules.lengths(pause), self.now);
         let is_shortened = pause.is_shortened[0] && self.rules.remainder < 1.0;
         let gate = self.scripts.threads[thread].gate(pause).filter(|_| !is_shortened);
-        let is_ignored = pause.is_doubtful && self.rules.is_optimistic;
+        let doubts = self.rules.doubts;
+        let is_ignored = pause.is_doubtful && doubts.has(Doubt::NeedlessOrder);
+        let factor = self.scripts.threads[thread].time_factor(pause.start, doubts);
+        let [blocked, runnable] = [blocked, runnable].map(|time| scaled(time, factor));
+        // A loop that only polls ends with what it polls for, whatever its rhythm is.
+        let is_in_step = self.scripts.threads[thread].step_remainder.is_some();
+        let is_on_the_clock = pause.is_on_the_clock && factor > 0.0
+            || pause.may_be_on_the_clock && doubts.has(Doubt::Pacing) && !is_in_step;
         self.actors[thread].doing = Doing::Paused;
         // Clocks of different CPUs can put a wake-up just inside its waker's next pause.
         self.reach(thread, pause.ready - Nanos(1));
@@ -272,8 +293,8 @@ impl Player<'_> {
             Ending::Retry(_) if gate.is_some() && !is_shut => (Cause::Skipped, None),
             Ending::Thread(_) if is_shut => (Cause::Gate, None),
             Ending::Thread(_) if gate.is_some() => (Cause::Nothing, Some(now)),
-            _ if pause.is_on_the_clock && pause.ready > now => (Cause::Clock, Some(pause.ready)),
-            _ if pause.is_on_the_clock => (Cause::Nothing, Some(now)),
+            _ if is_on_the_clock && pause.ready > now => (Cause::Clock, Some(pause.ready)),
+            _ if is_on_the_clock => (Cause::Nothing, Some(now)),
             _ => (Cause::Length, Some(now + blocked)),
         };
         let actor = &mut self.actors[thread];
@@ -305,7 +326,7 @@ impl Player<'_> {
         match other.doing {
             _ if gate.at <= other.reached => return false,
             Doing::Running(since, target) if gate.at < target => {
-                let service = since + (gate.at - other.position);
+                let service = since + scaled(gate.at - other.position, other.time_factor);
                 if service <= self.service {
                     return false;
                 }

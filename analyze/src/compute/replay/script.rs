@@ -3,20 +3,24 @@
 use offtrace_format::Nanos;
 
 use super::cpus::CpuUse;
+use super::doubt::{Doubt, Doubts};
 use crate::base::error::Error;
-use crate::base::ids::{List, ThreadIx};
+use crate::base::ids::{List, ProcessIx, SignatureIx, ThreadIx};
 use crate::base::interval::Interval;
 use crate::base::limits;
-use crate::compute::analysis::Analysis;
 use crate::compute::causes::context::{Context, Traits};
-use crate::compute::selection::{Passed, Selection};
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::selection::{Passed, Selection};
 use crate::ingest::slice::{Actor, Cause, Wait, WaitKind};
 use crate::model::catalog::{Catalog, Thread};
 use crate::model::totals::Sum;
 use crate::stacks::classify::reasons::ReasonIx;
+use crate::stacks::classify::roles::Role;
 
 /// A wake-up this close to its waker's end is the news of that end.
 const MAX_PARTING: Nanos = Nanos::from_millis(1);
+
+const MAX_NESTED_SPEEDUPS: usize = 4;
 
 /// What ends the blocked part of a pause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +47,8 @@ pub struct Pause {
     pub is_shortened: [bool; 2],
     /// It ends at its recorded time, however early it begins.
     pub is_on_the_clock: bool,
+    /// The same under [`Doubt::Pacing`].
+    pub may_be_on_the_clock: bool,
     /// The thread may not have needed what it waited for until much later.
     pub is_doubtful: bool,
     /// The share of its runnable part in which recorded threads had every CPU, out of 255.
@@ -76,10 +82,37 @@ pub struct Gate {
     pub at: Nanos,
 }
 
+/// In which replays a hold applies.
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    Certain,
+    Unless(Doubt),
+    If(Doubt),
+}
+
+impl Need {
+    #[inline]
+    pub fn applies(self, doubts: Doubts) -> bool {
+        match self {
+            Self::Certain => true,
+            Self::Unless(doubt) => !doubts.has(doubt),
+            Self::If(doubt) => doubts.has(doubt),
+        }
+    }
+}
+
+/// Under a doubt, the runs and waits that begin in this time take `factor` times as long.
+#[derive(Clone, Copy, Debug)]
+pub struct Speedup {
+    pub time: Interval,
+    pub factor: f64,
+    pub doubt: Doubt,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Stop {
     /// The thread goes on only when another has come that far, as it had in the recording.
-    Hold { thread: ThreadIx, until: Nanos, is_doubtful: bool },
+    Hold { thread: ThreadIx, until: Nanos, need: Need },
     /// Notes the time under this number.
     Stopwatch(u32),
 }
@@ -93,11 +126,31 @@ pub struct Script {
     pub pauses: Vec<Pause>,
     pub stops: Vec<(Nanos, Stop)>,
     pub has_spans: bool,
+    /// For a thread of a step that is shortened: what is left of its time, from 0 to 1.
+    pub step_remainder: Option<f64>,
+    /// In the order of their starts.
+    pub speedups: Vec<Speedup>,
+    /// How much of other threads' work it gets under [`Doubt::SharedJobs`].
+    pub work_taken_over: Nanos,
 }
 
 impl Script {
     pub fn is_parting(&self, wake: Nanos) -> bool {
         self.life.end - wake <= MAX_PARTING
+    }
+
+    pub fn add_speedup(&mut self, speedup: Speedup) {
+        let position = self.speedups.partition_point(|it| it.time.start <= speedup.time.start);
+        self.speedups.insert(position, speedup);
+    }
+
+    /// By how much the time of what begins at `position` is multiplied.
+    #[inline]
+    pub fn time_factor(&self, position: Nanos, doubts: Doubts) -> f64 {
+        let begun = &self.speedups[..self.speedups.partition_point(|it| it.time.start <= position)];
+        let applying = begun.iter().rev().take(MAX_NESTED_SPEEDUPS);
+        let applying = applying.filter(|it| position < it.time.end && doubts.has(it.doubt));
+        applying.map(|speedup| speedup.factor).chain(self.step_remainder).product()
     }
 
     /// The gate that ends a pause, or that cuts a retry short.
@@ -121,6 +174,8 @@ pub struct Scripts {
     pub throttled: Nanos,
     /// How many the threads had, if the trace tells.
     pub cpus: Option<u64>,
+    /// Those that would change the replay.
+    pub doubts: Doubts,
 }
 
 impl Scripts {
@@ -140,9 +195,9 @@ impl Scripts {
             Kind { wait: Some(wait), traits: context.traits(wait).copied(), removed }
         };
         let kinds = model.totals.kinds.iter().map(kind).chain([Kind::default()]).collect();
-        let (stopwatches, shortened, throttled, cpus) = Default::default();
+        let (stopwatches, shortened, throttled, cpus, doubts) = Default::default();
         let threads = empty_scripts(catalog);
-        let mut all = Self { threads, kinds, stopwatches, shortened, throttled, cpus };
+        let mut all = Self { threads, kinds, stopwatches, shortened, throttled, cpus, doubts };
         let (unknown_kind, mut cpu_use) = (model.totals.kinds.len(), CpuUse::new(catalog));
         model.scan_forward(|segment| {
             for wait in segment.slices.waits.iter().filter_map(|it| it.within(segment.window)) {
@@ -166,6 +221,31 @@ impl Scripts {
     #[inline]
     pub fn kind(&self, pause: &Pause) -> &Kind {
         &self.kinds[pause.kind as usize]
+    }
+
+    #[inline]
+    pub fn role(&self, pause: &Pause) -> Option<Role> {
+        self.kind(pause).traits.map(|traits| traits.role)
+    }
+
+    /// `None` unless it has a blocked part.
+    #[inline]
+    pub fn signature(&self, pause: &Pause) -> Option<SignatureIx> {
+        Some(self.kind(pause).traits.filter(|_| pause.start < pause.ready)?.signature)
+    }
+
+    /// Their waits for other threads stay: a step that takes no time still needs its input.
+    pub fn shorten_steps(
+        &mut self,
+        catalog: &Catalog,
+        processes: &List<ProcessIx, bool>,
+        remainder: f64,
+    ) {
+        for (thread, _) in catalog.threads.iter().filter(|(_, thread)| processes[thread.process]) {
+            let script = &mut self.threads[thread];
+            script.step_remainder = Some(remainder);
+            script.pauses.iter_mut().for_each(|pause| pause.is_on_the_clock = false);
+        }
     }
 
     /// Returns its number.
@@ -225,7 +305,8 @@ fn empty_scripts(catalog: &Catalog) -> List<ThreadIx, Script> {
 
 #[inline]
 fn plain_pause([start, ready, end]: [Nanos; 3], ending: Ending, kind: usize) -> Pause {
-    let (is_shortened, is_on_the_clock, is_doubtful, crowding) = Default::default();
+    let (is_shortened, is_on_the_clock, may_be_on_the_clock, is_doubtful, crowding) =
+        Default::default();
     Pause {
         start,
         ready,
@@ -234,6 +315,7 @@ fn plain_pause([start, ready, end]: [Nanos; 3], ending: Ending, kind: usize) -> 
         kind: kind as u32,
         is_shortened,
         is_on_the_clock,
+        may_be_on_the_clock,
         is_doubtful,
         crowding,
     }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::script::{Ending, Pause, Script, Scripts, Stop};
 use crate::base::ids::{PoolIx, Position, SignatureIx, ThreadIx};
-use crate::compute::pools::Pools;
+use crate::compute::common::pools::Pools;
 use crate::stacks::classify::roles::Role;
 
 const MIN_TICKS: usize = 5;
@@ -15,10 +15,6 @@ const MAX_EXAMINED: usize = 300;
 /// Each relative sleep is late by the timer's slack of 50 µs, and a schedule is not.
 const MAX_DRIFT_NS: f64 = 100_000.0;
 const MAX_JITTER_NS: f64 = 500_000.0;
-
-fn signature(scripts: &Scripts, pause: &Pause) -> Option<SignatureIx> {
-    Some(scripts.kind(pause).traits.filter(|_| pause.start < pause.ready)?.signature)
-}
 
 /// A thread that only ticks, and ends within a tick of being joined, ticks until it is told to
 /// stop. So its last tick waits for its joiner. Returns those threads.
@@ -58,7 +54,7 @@ fn last_tick(scripts: &Scripts, script: &Script, told: Nanos) -> Option<usize> {
     let model = Some(&script.pauses[last]).filter(|it| it.start < told && told < it.ready)?;
     let is_alike = |pause: &&Pause| {
         pause.ending == Ending::Timeout
-            && signature(scripts, pause) == signature(scripts, model)
+            && scripts.signature(pause) == scripts.signature(model)
             && pause.blocked().0.abs_diff(model.blocked().0) <= model.blocked().0 / 4
     };
     let ticks = || script.pauses[..last].iter().filter(|it| is_tick(it));
@@ -83,7 +79,7 @@ pub fn classify_timeouts(scripts: &mut Scripts) {
 fn mark_retries(scripts: &Scripts, pauses: &mut [Pause]) {
     let mut next_wakes = FxHashMap::<SignatureIx, u32>::default();
     for (position, pause) in pauses.iter_mut().enumerate().rev() {
-        let Some(signature) = signature(scripts, pause) else { continue };
+        let Some(signature) = scripts.signature(pause) else { continue };
         match (pause.ending, pause.is_shortened[0]) {
             (Ending::Thread(_), false) => drop(next_wakes.insert(signature, position as u32)),
             (Ending::Timeout, false) => {
@@ -97,7 +93,8 @@ fn mark_retries(scripts: &Scripts, pauses: &mut [Pause]) {
 
 fn mark_schedules(scripts: &Scripts, pauses: &mut [Pause]) {
     let place = |pause: &Pause| {
-        signature(scripts, pause)
+        scripts
+            .signature(pause)
             .filter(|_| pause.ending == Ending::Timeout && !pause.is_shortened[0])
     };
     let mut places = FxHashMap::<SignatureIx, Vec<Pause>>::default();
@@ -135,7 +132,7 @@ fn keeps_a_schedule(pauses: &[Pause]) -> bool {
 }
 
 /// The median, and the median distance from it.
-fn spread(values: impl Iterator<Item = f64>) -> (f64, f64) {
+pub fn spread(values: impl Iterator<Item = f64>) -> (f64, f64) {
     let mut values = Vec::from_iter(values);
     let middle = values.len() / 2;
     let median = *values.select_nth_unstable_by(middle, f64::total_cmp).1;

@@ -7,13 +7,13 @@ use super::groups::Group;
 use super::span::Span;
 use crate::base::error::Error;
 use crate::base::ids::PoolIx;
-use crate::compute::analysis::Analysis;
 use crate::compute::causes::context::Context;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::pools::Pools;
+use crate::compute::path::hosts::each_path_across_hosts;
 use crate::compute::path::shares::{Share, Shares};
 use crate::compute::path::step::Part;
 use crate::compute::path::subject::{Scope, Subject};
-use crate::compute::path::walk::each_path;
-use crate::compute::pools::Pools;
 use crate::ingest::slice::WaitKind;
 
 const MAX_USUAL: usize = 500;
@@ -32,7 +32,6 @@ pub struct Excess {
 #[derive(Default)]
 struct Sums {
     shares: Shares,
-    lengths: [f64; 2],
     own_waits: FxHashMap<(PoolIx, Part), WaitKind>,
 }
 
@@ -43,27 +42,36 @@ pub fn excesses(
     pools: &Pools,
     groups: &[Group],
 ) -> Result<Vec<Excess>, Error> {
-    let subjects = groups.iter().enumerate().flat_map(|(position, group)| {
+    // A thread that serves many requests at once is woken for all of them.
+    let followed = groups.iter().enumerate().filter(|(_, group)| !group.is_inferred);
+    let subjects = followed.flat_map(|(position, group)| {
         weighted(group).map(move |(Span { thread, time, .. }, weight)| {
             (Subject { scope: Scope::Span, thread, time }, (position, weight))
         })
     });
     let mut all = Vec::from_iter(groups.iter().map(|_| Sums::default()));
-    each_path(analysis, context, subjects.collect(), |path, (position, weight): (usize, f64)| {
-        let sums = &mut all[position];
-        sums.lengths[usize::from(weight < 0.0)] +=
-            path.subject.time.length().0 as f64 * weight.abs();
-        for (key @ &(thread, part), sum) in &path.sums {
-            if is_selected(analysis, part) {
-                sums.shares.add(pools.of(thread), part, sum.time.0 as f64 * weight);
+    each_path_across_hosts(
+        analysis,
+        context,
+        subjects.collect(),
+        |path, (position, weight): (usize, f64)| {
+            let sums = &mut all[position];
+            for (key @ &(thread, part), sum) in &path.sums {
+                if is_selected(analysis, part) {
+                    sums.shares.add(pools.of(thread), part, sum.time.0 as f64 * weight);
+                }
+                if let Some(&own) = path.own_waits.get(key).filter(|_| weight > 0.0) {
+                    sums.own_waits.insert((pools.of(thread), Shares::told_apart(part)), own);
+                }
             }
-            if let Some(&own) = path.own_waits.get(key).filter(|_| weight > 0.0) {
-                sums.own_waits.insert((pools.of(thread), Shares::told_apart(part)), own);
-            }
-        }
-    })?;
+        },
+    )?;
     let excess = |(group, sums): (&Group, Sums)| {
-        let [slow, usual] = sums.lengths.map(|length| Nanos(length.round() as u64));
+        let mut lengths = [0.0; 2];
+        for (span, weight) in weighted(group) {
+            lengths[usize::from(weight < 0.0)] += span.time.length().0 as f64 * weight.abs();
+        }
+        let [slow, usual] = lengths.map(|length| Nanos(length.round() as u64));
         let shares = sums.shares.ranked(analysis).into_iter().take_while(|it| it.nanos >= 0.5);
         let row = |share: Share| (share, sums.own_waits.get(&(share.pool, share.part)).copied());
         let rows = shares.take(MAX_ROWS).map(row).collect();

@@ -8,11 +8,11 @@ use rustc_hash::FxHashMap;
 
 use crate::base::error::Error;
 use crate::base::ids::{PoolIx, SignatureIx};
-use crate::compute::analysis::{Analysis, Reducer};
 use crate::compute::causes::behaviour::{self, Behaviour};
 use crate::compute::causes::context::Context;
 use crate::compute::causes::timelines::{Timelines, WaitIx};
-use crate::compute::pools::Pools;
+use crate::compute::common::analysis::{Analysis, Reducer};
+use crate::compute::common::pools::Pools;
 use crate::ingest::slice::WaitKind;
 use crate::model::segment::Segment;
 use crate::model::sockets::is_client;
@@ -26,7 +26,7 @@ const MAX_RARITY: u64 = 20;
 pub type IdlePlaces = FxHashMap<(PoolIx, SignatureIx), WaitKind>;
 
 /// The waits of one pool in one place, where they may be for work.
-struct Place {
+struct IdleCandidate {
     kind: WaitKind,
     /// A rule knows it as idle, or as an event loop's poll.
     is_known: bool,
@@ -39,7 +39,7 @@ struct Place {
     behaviour: Behaviour,
 }
 
-type Places = BTreeMap<(PoolIx, SignatureIx), Place>;
+type IdleCandidates = BTreeMap<(PoolIx, SignatureIx), IdleCandidate>;
 
 struct PlacesReducer<'a>(&'a Context<'a>, &'a Pools);
 
@@ -68,7 +68,7 @@ pub fn idle_places(
     Ok(idle)
 }
 
-impl Place {
+impl IdleCandidate {
     /// A job runs below the loop that takes it, so the wait for work is the outermost.
     fn likelihood(&self, analysis: &Analysis) -> impl Ord + use<> {
         let stacks = analysis.stacks;
@@ -91,10 +91,10 @@ impl Place {
 }
 
 impl Reducer for PlacesReducer<'_> {
-    type Part = Places;
-    type Output = Places;
+    type Part = IdleCandidates;
+    type Output = IdleCandidates;
 
-    fn part(&self, segment: &Segment) -> Places {
+    fn part(&self, segment: &Segment) -> IdleCandidates {
         let (Self(context, pools), timelines) = (self, Timelines::new(self.0, segment));
         let (behaviours, mut places) =
             (behaviour::observe(&timelines, pools), FxHashMap::default());
@@ -107,7 +107,7 @@ impl Reducer for PlacesReducer<'_> {
                 continue;
             }
             let key = (pools.of(wait.thread), traits.signature);
-            let place = places.entry(key).or_insert_with(|| Place {
+            let place = places.entry(key).or_insert_with(|| IdleCandidate {
                 kind: WaitKind { is_estimated: false, ..wait.kind() },
                 is_known: traits.role == Role::Idle || traits.poll == Some(Poll::Loop),
                 time: Nanos::ZERO,
@@ -130,7 +130,7 @@ impl Reducer for PlacesReducer<'_> {
         places.into_iter().collect()
     }
 
-    fn merge(&self, all: &mut Places, part: Places) {
+    fn merge(&self, all: &mut IdleCandidates, part: IdleCandidates) {
         for (key, place) in part {
             match all.get_mut(&key) {
                 Some(known) => known.merge(place),

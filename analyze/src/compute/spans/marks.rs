@@ -8,29 +8,56 @@ use rustc_hash::FxHashSet;
 use super::span::{Flaw, Found, Span};
 use crate::base::ids::{GroupIx, ThreadIx};
 use crate::base::interval::Interval;
+use crate::compute::requests::clocks::Reading;
 
 /// A start with more spans or starts inside it has lost its end, as after a `longjmp`.
 const MAX_INNER: usize = 4096;
 
+/// What is kept of a mark until it has its partner.
+pub trait Stamp: Copy {
+    fn time(&self) -> Nanos;
+}
+
+impl Stamp for Reading {
+    fn time(&self) -> Nanos {
+        self.time
+    }
+}
+
 /// One thread's starts that have no end yet, the outermost first.
-#[derive(Default)]
-struct Open {
-    starts: Vec<Nanos>,
+struct Open<S> {
+    starts: Vec<S>,
     /// They are nested if a start around them gets its end, and spans of their own if none does.
-    inner: Vec<Interval>,
+    inner: Vec<[S; 2]>,
     last_mark: Nanos,
 }
 
-#[derive(Default)]
-pub struct Pairing {
-    open: BTreeMap<(ThreadIx, GroupIx), Open>,
+pub struct Pairing<S> {
+    open: BTreeMap<(ThreadIx, GroupIx), Open<S>>,
     /// The groups that are known to nest.
     nesting: FxHashSet<GroupIx>,
     /// When marks may be missing. They are in order, and apart.
     losses: Vec<Interval>,
 }
 
-impl Pairing {
+impl<S> Default for Pairing<S> {
+    fn default() -> Self {
+        Self { open: BTreeMap::new(), nesting: FxHashSet::default(), losses: Vec::new() }
+    }
+}
+
+fn hand_out<S: Stamp>(
+    (thread, group): (ThreadIx, GroupIx),
+    ends: [&S; 2],
+    flaw: Option<Flaw>,
+    take: &mut impl FnMut(Found, [&S; 2]),
+) {
+    let span =
+        Span { group, thread, time: Interval { start: ends[0].time(), end: ends[1].time() } };
+    take(flaw.map_or(Found::Span(span), |flaw| Found::Flawed(span, flaw)), ends);
+}
+
+impl<S: Stamp> Pairing<S> {
     /// Losses must come in the order of their starts, and before the marks that follow them.
     pub fn lose(&mut self, time: Interval) {
         match self.losses.last_mut().filter(|last| last.end >= time.start) {
@@ -41,11 +68,11 @@ impl Pairing {
 
     pub fn mark(
         &mut self,
-        key @ (thread, group): (ThreadIx, GroupIx),
-        (now, is_end): (Nanos, bool),
-        take: &mut impl FnMut(Found),
+        key @ (_, group): (ThreadIx, GroupIx),
+        (stamp, is_end): (S, bool),
+        take: &mut impl FnMut(Found, [&S; 2]),
     ) {
-        let span = |start, end| Span { group, thread, time: Interval { start, end } };
+        let now = stamp.time();
         match self.open.get(&key) {
             Some(open) if self.has_loss(open.last_mark, now) => {
                 self.abandon(key, Flaw::Lost, take);
@@ -58,30 +85,38 @@ impl Pairing {
             }
             _ => {}
         }
-        let open = self.open.entry(key).or_default();
+        let open = self.open.entry(key).or_insert_with(|| Open {
+            starts: Vec::new(),
+            inner: Vec::new(),
+            last_mark: now,
+        });
         open.last_mark = now;
         if !is_end {
-            return open.starts.push(now);
+            return open.starts.push(stamp);
         }
         let start = open.starts.pop();
         if let Some(start) = start {
-            for inner in open.inner.drain(open.inner.partition_point(|it| it.start < start)..) {
+            for inner in
+                open.inner.drain(open.inner.partition_point(|it| it[0].time() < start.time())..)
+            {
                 self.nesting.insert(group);
-                take(Found::Flawed(span(inner.start, inner.end), Flaw::Nested));
+                hand_out(key, inner.each_ref(), Some(Flaw::Nested), take);
             }
             if !open.starts.is_empty() {
-                return open.inner.push(Interval { start, end: now });
+                return open.inner.push([start, stamp]);
             }
         }
         self.open.remove(&key);
-        take(match start {
-            Some(start) => Found::Span(span(start, now)),
-            None => Found::Flawed(span(now, now), Flaw::Unfinished),
-        });
+        hand_out(
+            key,
+            [&start.unwrap_or(stamp), &stamp],
+            start.is_none().then_some(Flaw::Unfinished),
+            take,
+        );
     }
 
     /// At the end of a recording.
-    pub fn finish(&mut self, take: &mut impl FnMut(Found)) {
+    pub fn finish(&mut self, take: &mut impl FnMut(Found, [&S; 2])) {
         while let Some((&key, open)) = self.open.first_key_value() {
             let is_lost = self.has_loss(open.last_mark, Nanos::MAX);
             self.abandon(key, if is_lost { Flaw::Lost } else { Flaw::Unfinished }, take);
@@ -94,16 +129,16 @@ impl Pairing {
         next.is_some_and(|loss| loss.start < until)
     }
 
-    fn abandon(&mut self, key: (ThreadIx, GroupIx), flaw: Flaw, take: &mut impl FnMut(Found)) {
-        let ((thread, group), open) = (key, self.open.remove(&key).unwrap_or_default());
-        let span = |time| Span { group, thread, time };
-        for start in open.starts {
-            take(Found::Flawed(span(Interval { start, end: start }), flaw));
-        }
-        for inner in open.inner.into_iter().map(span) {
-            let is_nested = self.nesting.contains(&group);
-            take(if is_nested { Found::Flawed(inner, Flaw::Nested) } else { Found::Span(inner) });
-        }
+    fn abandon(
+        &mut self,
+        key: (ThreadIx, GroupIx),
+        flaw: Flaw,
+        take: &mut impl FnMut(Found, [&S; 2]),
+    ) {
+        let Some(open) = self.open.remove(&key) else { return };
+        open.starts.iter().for_each(|start| hand_out(key, [start; 2], Some(flaw), take));
+        let nested = self.nesting.contains(&key.1).then_some(Flaw::Nested);
+        open.inner.iter().for_each(|inner| hand_out(key, inner.each_ref(), nested, take));
     }
 }
 
@@ -112,10 +147,16 @@ mod tests {
     use super::*;
     use crate::base::ids::Position;
 
+    impl Stamp for Nanos {
+        fn time(&self) -> Nanos {
+            *self
+        }
+    }
+
     /// A character for each nanosecond: `(` and `)` are marks, and `?` is a loss.
     fn pair(timeline: &str) -> String {
         let (mut pairing, mut found) = (Pairing::default(), Vec::new());
-        let mut take = |it| {
+        let mut take = |it, _: [&Nanos; 2]| {
             found.push(match it {
                 Found::Span(span) => format!("{}-{}", span.time.start.0, span.time.end.0),
                 Found::Flawed(_, flaw) => format!("{flaw:?}"),

@@ -1,6 +1,7 @@
 //! Spans: the requests that a program serves, and what sets the slow ones apart.
 //!
-//! [`find`] gets them from [`marks`], or else takes the [`busy`] periods between [`idle`] waits.
+//! [`find`] gets them from sockets and from [`marks`], or else takes the [`busy`] periods between
+//! [`idle`] waits.
 //! [`groups`] sums them up, and [`excess`] compares the slowest with the usual ones.
 
 mod busy;

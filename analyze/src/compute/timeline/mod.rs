@@ -4,7 +4,8 @@
 
 pub mod axis;
 pub mod grid;
-mod paths;
+pub mod heat_map;
+pub mod paths;
 pub mod slices;
 pub mod tracks;
 pub mod whole;

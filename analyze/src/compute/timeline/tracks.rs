@@ -7,10 +7,10 @@ use offtrace_format::Nanos;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::base::ids::{List, ThreadIx};
-use crate::compute::activity::runnable_reason;
-use crate::compute::analysis::Analysis;
+use crate::compute::common::activity::runnable_reason;
+use crate::compute::common::analysis::Analysis;
 use crate::compute::path::step::Part;
-use crate::compute::profile::Profile;
+use crate::compute::profiles::profile::Profile;
 use crate::model::totals::Sum;
 use crate::stacks::classify::reasons::ReasonIx;
 

@@ -1,31 +1,37 @@
 //! Puts the timeline together: tracks, slices, spans, and the paths of all that can be picked.
 
+use indexmap::IndexSet;
+
 use super::axis::Axis;
-use super::paths::{Detail, paths};
+use super::heat_map::HeatMap;
+use super::paths::{Priority, ShortPath, paths};
 use super::slices::{Kept, Slices, SlicesReducer};
 use super::tracks::Tracks;
 use crate::base::error::Error;
+use crate::base::ids::{GroupIx, List};
 use crate::base::interval::Interval;
-use crate::compute::analysis::Analysis;
 use crate::compute::causes::context::Context;
+use crate::compute::common::analysis::Analysis;
 use crate::compute::findings::finding::Finding;
-use crate::compute::path::step::Step;
 use crate::compute::path::subject::{self, Scope, Subject};
-use crate::compute::profile::Profile;
-use crate::compute::spans::groups::Group;
-use crate::compute::spans::span::Span;
+use crate::compute::profiles::profile::Profile;
+use crate::compute::spans::find::SpanFinder;
+use crate::compute::spans::groups::{Group, groups_with};
+use crate::compute::spans::span::{Span, SpanKind};
 
-const MAX_SPAN_GROUPS: usize = 4;
-/// Of each group: so many of the slowest, and a sample of the rest.
-const MAX_SLOWEST: usize = 500;
-const MAX_SAMPLED: usize = 2000;
-const MAX_EXPLAINED_SPANS: usize = 100;
+/// Of served requests and marked spans.
+const MAX_SERVICES: usize = 8;
+/// Of calls and busy periods, which are shown only where there is no service.
+const MAX_OTHER_GROUPS: usize = 3;
+const MAX_SLOWEST: usize = 100;
+const MAX_SPANS_OF_GROUP: usize = 2500;
+const LONG_WAITS: usize = 3000;
 const MAX_VICTIMS: usize = 3;
 
-/// Something that can be picked, and its critical path. That is empty if it was not followed.
-pub type Followed<T> = (T, Vec<Step>);
+/// Something that can be picked, and its critical path.
+pub type Followed<T> = (T, ShortPath);
 
-pub struct Timeline<'a> {
+pub struct Timeline {
     pub axis: Axis,
     pub tracks: Tracks,
     /// Its kept slices have moved to `kept`.
@@ -35,71 +41,97 @@ pub struct Timeline<'a> {
     /// The longest stall of each.
     pub findings: Vec<Followed<Subject>>,
     pub command: Option<Followed<Subject>>,
-    pub spans: Vec<(&'a Group, Vec<Followed<Span>>)>,
+    pub groups: Vec<Group>,
+    /// One for each group.
+    pub spans: Vec<ShownSpans>,
 }
 
-impl<'a> Timeline<'a> {
+pub struct ShownSpans {
+    pub heat_map: HeatMap,
+    /// The first is of median length.
+    pub spans: Vec<Followed<Span>>,
+}
+
+impl Timeline {
     /// `profile` is by thread.
     pub fn new(
         analysis: &Analysis,
         (context, profile): (&Context, &Profile),
         findings: &[Finding],
-        groups: &'a [Group],
+        finder: &SpanFinder,
     ) -> Result<Self, Error> {
         let witnesses = findings
             .iter()
             .flat_map(|it| it.victims.iter().copied().take(MAX_VICTIMS).chain([it.longest.thread]));
-        let (axis, tracks) = (
-            Axis::new(analysis.catalog),
-            Tracks::new(analysis, profile, &Vec::from_iter(witnesses)),
-        );
+        let axis = Axis::new(analysis.catalog);
+        let tracks = Tracks::new(analysis, profile, &Vec::from_iter(witnesses));
         let stalls = Vec::from_iter(findings.iter().map(|finding| finding.longest));
         let mut merged =
             analysis.reduce(&SlicesReducer::new(analysis, (&axis, &tracks), stalls))?;
         let kept = std::mem::take(&mut merged.kept).concat();
-        let groups = groups.iter().filter(|it| it.sum.count > 0).take(MAX_SPAN_GROUPS);
-        let spans = Vec::from_iter(groups.map(|group| (group, shown_spans(group))));
+        let (groups, heat_maps) = shown_groups(analysis, finder, &axis)?;
+        let spans = Vec::from_iter(
+            groups.iter().zip(&heat_maps).map(|(group, map)| shown_spans(group, map)),
+        );
 
-        let subject = |scope, thread, time| Subject { scope, thread, time };
-        let stall = |it: &Finding| subject(Scope::WorstStall, it.longest.thread, it.longest.time);
-        let of_span = |span: &Span| subject(Scope::Span, span.thread, span.time);
-        let command = subject::command(analysis).filter(|it| !it.time.is_empty());
-        let evidence = findings.iter().map(stall).chain(command);
-        let waits = kept.iter().filter_map(|slice| slice.wait);
-        let waits = waits
-            .map(|it| subject(Scope::Wait, it.thread, Interval { start: it.start, end: it.end }));
-        let each_span = || spans.iter().flat_map(|(_, spans)| spans.iter().enumerate());
-        let slowest = each_span().filter(|&(rank, _)| rank < MAX_EXPLAINED_SPANS);
-        let usual = each_span().filter(|&(rank, _)| rank >= MAX_EXPLAINED_SPANS);
-        let (slowest, usual) = (slowest.map(|it| of_span(it.1)), usual.map(|it| of_span(it.1)));
-        let brief = slowest.clone().chain(waits.clone()).chain(usual).map(|it| (it, Detail::Brief));
-        let subjects = Vec::from_iter(evidence.map(|it| (it, Detail::Evidence)).chain(brief));
+        // `path --span` follows any stretch of a thread, so each of these has a command with the same steps.
+        let stretch = |thread, time| Subject { scope: Scope::Span, thread, time };
+        let stalls =
+            Vec::from_iter(findings.iter().map(|it| stretch(it.longest.thread, it.longest.time)));
+        let command = subject::command(analysis)
+            .filter(|it| !it.time.is_empty() && !analysis.filter.selects_threads());
+        let evidence = stalls.iter().chain(&command).map(|&subject| (subject, Priority::Evidence));
+        let of_spans =
+            spans.iter().flat_map(|spans| spans.iter().enumerate()).map(|(rank, span)| {
+                let priority =
+                    if rank <= MAX_SLOWEST { Priority::SlowSpan } else { Priority::OtherSpan };
+                (stretch(span.thread, span.time), priority)
+            });
+        let of_waits =
+            kept.iter().filter_map(|slice| slice.wait).enumerate().map(|(rank, wait)| {
+                let priority =
+                    if rank < LONG_WAITS { Priority::LongWait } else { Priority::OtherWait };
+                (stretch(wait.thread, Interval { start: wait.start, end: wait.end }), priority)
+            });
+        let subjects = Vec::from_iter(evidence.chain(of_spans).chain(of_waits));
 
         let mut all = paths(analysis, context, &subjects)?.into_iter();
-        let mut take = |count| Vec::from_iter(all.by_ref().take(count)).into_iter();
-        let findings = findings.iter().map(stall).zip(take(findings.len())).collect();
-        let command = command.zip(take(command.iter().len()).next());
-        let (mut of_slowest, mut of_waits) = (take(slowest.count()), take(waits.count()));
-        let mut of_usual = take(usize::MAX);
-        let mut follow_span = |(rank, span)| {
-            let paths = if rank < MAX_EXPLAINED_SPANS { &mut of_slowest } else { &mut of_usual };
-            (span, paths.next().unwrap_or_default())
+        let mut next = || all.next().unwrap_or_default();
+        let findings = stalls.into_iter().map(|stall| (stall, next())).collect();
+        let command = command.map(|command| (command, next()));
+        let follow_group = |(heat_map, spans): (_, Vec<Span>)| ShownSpans {
+            heat_map,
+            spans: spans.into_iter().map(|span| (span, next())).collect(),
         };
-        let follow_group = |(group, spans): (_, Vec<Span>)| {
-            (group, spans.into_iter().enumerate().map(&mut follow_span).collect())
-        };
-        let spans = spans.into_iter().map(follow_group).collect();
-        let follow =
-            |slice: Kept| (slice, slice.wait.and_then(|_| of_waits.next()).unwrap_or_default());
+        let spans = heat_maps.into_iter().zip(spans).map(follow_group).collect();
+        let follow = |slice: Kept| (slice, slice.wait.map(|_| next()).unwrap_or_default());
         let kept = kept.into_iter().map(follow).collect();
-        Ok(Self { axis, tracks, merged, kept, findings, command, spans })
+        Ok(Self { axis, tracks, merged, kept, findings, command, groups, spans })
     }
 }
 
-/// The slowest first.
-fn shown_spans(group: &Group) -> Vec<Span> {
-    let slowest = &group.slowest[..group.slowest.len().min(MAX_SLOWEST)];
-    let rest = Vec::from_iter(group.sample.iter().filter(|span| !slowest.contains(span)));
-    let stride = rest.len().div_ceil(MAX_SAMPLED).max(1);
-    slowest.iter().chain(rest.into_iter().step_by(stride)).copied().collect()
+fn shown_groups(
+    analysis: &Analysis,
+    finder: &SpanFinder,
+    axis: &Axis,
+) -> Result<(Vec<Group>, Vec<HeatMap>), Error> {
+    let (mut heat_maps, mut random) =
+        (List::<GroupIx, HeatMap>::default(), fastrand::Rng::with_seed(0));
+    let mut groups = groups_with(analysis, finder, |span, detail| {
+        heat_maps.entry(span.group).add(analysis.catalog, axis, (span, detail), &mut random);
+    })?;
+    groups.retain(|group| group.sum.count > 0);
+    let services =
+        groups.partition_point(|group| finder.groups[group.group].kind <= SpanKind::Served);
+    groups.truncate(if services > 0 { services.min(MAX_SERVICES) } else { MAX_OTHER_GROUPS });
+    let heat_maps =
+        groups.iter().map(|group| std::mem::take(heat_maps.entry(group.group))).collect();
+    Ok((groups, heat_maps))
+}
+
+fn shown_spans(group: &Group, heat_map: &HeatMap) -> Vec<Span> {
+    let usual = group.sample.get(group.sample.len() / 2);
+    let first = usual.into_iter().chain(group.slowest.iter().take(MAX_SLOWEST)).copied();
+    let spans = IndexSet::<Span>::from_iter(first.chain(heat_map.examples()));
+    spans.into_iter().take(MAX_SPANS_OF_GROUP).collect()
 }

@@ -7,17 +7,19 @@ use offtrace_format::Nanos;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::forest::Load;
-use super::graph::{Link, OffCpuSlices};
+use super::handovers::Handovers;
+use super::slices::OffCpuSlices;
 use super::step::{Head, Step, Vocabulary};
 use super::sweep::{ChainEnd, Times, WALKED, sweep};
 use super::tree::{self, ChainTree, Root, TreeRow};
 use super::walk::walk;
 use crate::base::ids::Position;
-use crate::compute::analysis::{Analysis, Reducer};
 use crate::compute::causes::context::Context;
-use crate::compute::causes::timelines::Timelines;
-use crate::compute::profile::Profile;
-use crate::compute::selection::Selection;
+use crate::compute::causes::segment_causes::SegmentCauses;
+use crate::compute::causes::wakeups::Link;
+use crate::compute::common::analysis::{Analysis, Reducer};
+use crate::compute::common::selection::Selection;
+use crate::compute::profiles::profile::Profile;
 use crate::ingest::slice::Wait;
 use crate::model::segment::Segment;
 use crate::stacks::classify::reasons::ReasonIx;
@@ -114,8 +116,9 @@ impl Reducer for ChainsReducer<'_> {
         if self.roots.is_empty() {
             return Chains::default();
         }
-        let last_retries = Timelines::new(&self.context, segment).into_last_retries();
-        let all = OffCpuSlices::new(segment, &last_retries);
+        let causes = SegmentCauses::new(&self.context, segment);
+        let handovers = Handovers::of(&causes);
+        let all = OffCpuSlices::new(&causes.timelines, &handovers);
         let swept = sweep(&self.context.graph, all, |wait, link| self.load_of(wait, link, segment));
         Chains {
             tree: walk(&self.context.graph, all, &swept),

@@ -7,8 +7,8 @@ use offtrace_format::Text;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::base::ids::{List, NameIx, OutsiderIx, Position, SignatureIx, ThreadIx};
-use crate::compute::activity::NO_STACK;
-use crate::compute::analysis::Analysis;
+use crate::compute::common::activity::NO_STACK;
+use crate::compute::common::analysis::Analysis;
 use crate::ingest::slice::{Cause, WaitKind};
 use crate::stacks::classify::reasons::ReasonIx;
 
@@ -32,6 +32,8 @@ pub enum Head {
     /// The waker was not recorded. This is its name, if it is known.
     Outside(Option<NameIx>),
     StillWaiting,
+    /// Each waits for the next, and none of those waits ends.
+    Cycle,
     NoWakeup,
     NotStarted,
     Lost,
@@ -49,6 +51,7 @@ impl Head {
             Self::Interrupt => "interrupt",
             Self::Outside(_) => "outside the recording",
             Self::StillWaiting => "not woken by the end",
+            Self::Cycle => "waiting for each other",
             Self::NoWakeup => "no wake-up recorded",
             Self::NotStarted => "not started yet",
             Self::Lost => "lost",

@@ -7,10 +7,11 @@ use offtrace_format::Nanos;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::forest::{Forest, Load, PlainForest};
-use super::graph::{Ending, Link, OffCpuSlices, WakeGraph};
 use super::link_cut::LinkCutForest;
+use super::slices::OffCpuSlices;
 use super::step::{Head, Step};
 use crate::base::ids::{Position, ThreadIx};
+use crate::compute::causes::wakeups::{Ending, Link, WakeGraph};
 use crate::ingest::slice::{Evidence, Wait};
 
 /// The group of a [`Load`] whose chains are to be walked.
@@ -153,14 +154,18 @@ impl<'a, F: Forest, L: Fn(&Wait, &Link) -> Load> Sweep<'a, F, L> {
     fn block(&mut self, node: usize, time: Nanos) {
         let Some(&position) = self.threads[node].slices.last() else { return };
         let slice = self.all.get(position);
-        self.due.push(Edge::new(slice.time.start, true, node));
-        let Some((wait, link)) =
-            slice.wait.and_then(|wait| Some((wait, self.all.link(self.graph, position, wait)?)))
-        else {
-            return;
-        };
+        let found = slice
+            .wait
+            .and_then(|wait| Some((wait, self.all.link(self.graph, position, wait, time)?)));
+        let since = found.map_or(Nanos::ZERO, |(_, (_, since))| since);
+        self.due.push(Edge::new(since.max(slice.time.start), true, node));
+        if since > slice.time.start {
+            // Before that it waited for another.
+            self.due.push(Edge::new(since, false, node));
+        }
+        let Some((wait, (link, _))) = found else { return };
         let own = (self.load_of)(wait, &link);
-        if own.0[WALKED] > 0 {
+        if own.0[WALKED] > 0 && time == slice.ready {
             self.out.walked.entry(link.step).or_default().push(position);
         }
         self.book(node, time);

@@ -5,13 +5,14 @@
 
 use offtrace_format::Nanos;
 
-use super::graph::{Ending, OffCpuSlices, WakeGraph};
+use super::slices::OffCpuSlices;
 use super::step::{Head, Step};
 use super::sweep::Swept;
 use super::tree::{ChainTree, MAX_NODES};
 use crate::base::ids::{NodeIx, ThreadIx};
 use crate::base::interval::Interval;
-use crate::ingest::slice::Evidence;
+use crate::compute::causes::wakeups::{Ending, WakeGraph};
+use crate::ingest::slice::{Evidence, Wait};
 
 /// These three are for a whole input, and are shared out among its segments.
 const MIN_WORK: u64 = 1 << 20;
@@ -111,11 +112,28 @@ impl Walk<'_> {
     }
 
     fn begin(&mut self, position: u32, time: Interval) {
-        if let Some(link) =
-            self.all.get(position).wait.and_then(|wait| self.all.link(self.graph, position, wait))
+        if let Some(wait) = self.all.get(position).wait
+            && let Some((link, _)) = self.all.link(self.graph, position, wait, time.end)
             && let Some(node) = self.tree.follow(None, link.step)
         {
-            self.pending.push(Pending { node, time, ending: link.ending, hops: 0 });
+            self.queue((position, wait), node, time, 0);
+        }
+    }
+
+    /// One piece for each thread that the wait was for during `time`.
+    fn queue(
+        &mut self,
+        (position, wait): (u32, &Wait),
+        node: NodeIx,
+        mut time: Interval,
+        hops: usize,
+    ) {
+        while !time.is_empty()
+            && let Some((link, since)) = self.all.link(self.graph, position, wait, time.end)
+        {
+            let piece = Interval { start: since.max(time.start), ..time };
+            self.pending.push(Pending { node, time: piece, ending: link.ending, hops });
+            time.end = piece.start;
         }
     }
 
@@ -154,8 +172,9 @@ impl Walk<'_> {
                 continue;
             };
             runnable += length - blocked.length();
-            let Some(link) =
-                (!blocked.is_empty()).then(|| all.link(self.graph, position, wait)).flatten()
+            let Some((link, _)) = (!blocked.is_empty())
+                .then(|| all.link(self.graph, position, wait, blocked.end))
+                .flatten()
             else {
                 continue;
             };
@@ -166,12 +185,7 @@ impl Walk<'_> {
             if wait.evidence == Evidence::Estimated {
                 self.tree.book_estimated(node, next, self.scaled(blocked.length()));
             }
-            self.pending.push(Pending {
-                node: next,
-                time: blocked,
-                ending: link.ending,
-                hops: hops + 1,
-            });
+            self.queue((position, wait), next, blocked, hops + 1);
         }
         self.book(node, Step::Busy(name, Head::NotStarted), time.start - whole.start);
         self.book(node, Step::Busy(name, Head::OnCpu), time.length() - off_cpu);

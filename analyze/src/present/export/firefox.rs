@@ -15,7 +15,7 @@ use crate::base::error::Error;
 use crate::base::ids::ThreadIx;
 use crate::base::interval::Interval;
 use crate::base::words::frame;
-use crate::compute::analysis::Analysis;
+use crate::compute::common::analysis::Analysis;
 use crate::compute::path::step::Part;
 use crate::ingest::slice::Slice;
 use crate::present::naming;

@@ -7,4 +7,5 @@ mod parquet_file;
 pub mod perfetto;
 pub mod perfview;
 pub mod pprof;
+pub mod prometheus;
 pub mod speedscope;

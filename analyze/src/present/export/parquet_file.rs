@@ -10,6 +10,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::parser::parse_message_type;
+use parquet::schema::types::TypePtr;
 use rustc_hash::FxHashMap;
 
 const GROUP_ROWS: usize = 1 << 17;
@@ -30,12 +31,12 @@ pub struct Columns<'a, Row> {
 
 impl<'a, Row, Fill: Fn(&mut Columns<Row>) -> Result<()>> ParquetFile<'a, Row, Fill> {
     pub fn new(schema: &str, out: &'a mut dyn Write, fill: Fill) -> io::Result<Self> {
+        Self::with_schema(parse_message_type(schema)?.into(), out, fill)
+    }
+
+    pub fn with_schema(schema: TypePtr, out: &'a mut dyn Write, fill: Fill) -> io::Result<Self> {
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-        let file = SerializedFileWriter::new(
-            Vec::new(),
-            parse_message_type(schema)?.into(),
-            properties.into(),
-        )?;
+        let file = SerializedFileWriter::new(Vec::new(), schema, properties.into())?;
         Ok(Self { rows: Vec::new(), fill, file, out })
     }
 
@@ -71,6 +72,15 @@ impl<Row> Columns<'_, Row> {
 
     pub fn flags(&mut self, value: impl Fn(&Row) -> bool) -> Result<()> {
         self.write::<BoolType>(|row| Some(value(row)))
+    }
+
+    /// For texts that the rows hold themselves.
+    pub fn own_texts(&mut self, text: impl Fn(&Row) -> Option<&str>) -> Result<()> {
+        let mut made = FxHashMap::<String, ByteArray>::default();
+        self.write::<ByteArrayType>(|row| {
+            let text = text(row)?;
+            Some(made.entry(text.to_owned()).or_insert_with(|| text.into()).clone())
+        })
     }
 
     /// Each distinct key's text is made once.

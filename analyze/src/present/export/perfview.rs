@@ -10,8 +10,8 @@ use offtrace_format::ModuleKind;
 use rustc_hash::FxHashSet;
 
 use crate::base::error::{Error, path_text};
-use crate::compute::analysis::Analysis;
-use crate::compute::lines::Line;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::profiles::lines::Line;
 use crate::present::render::markup::escape;
 use crate::stacks::symbolize::labels::{Label, LabelKind};
 

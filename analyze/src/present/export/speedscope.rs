@@ -7,8 +7,8 @@ use offtrace_format::printable;
 use serde_json::json;
 
 use crate::base::words::frame;
-use crate::compute::analysis::Analysis;
-use crate::compute::lines::Line;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::profiles::lines::Line;
 use crate::present::phrases::subject;
 use crate::query::choices::Weight;
 

@@ -10,8 +10,8 @@ use inferno::flamegraph::Options;
 use regex::{Captures, Regex};
 use rustc_hash::FxHashMap;
 
-use super::flamegraph::{Heading, UNIT_MARK, draw};
-use crate::compute::flame::{FlameGraph, Weights};
+use super::flamegraph::{Heading, UNIT_MARK, annotated, draw};
+use crate::compute::profiles::flame::{FlameGraph, Weights};
 
 /// Stands in the subtitle until the legend takes its place.
 const LEGEND_MARK: &str = "[legend]";
@@ -27,7 +27,8 @@ pub fn write(
 ) -> io::Result<()> {
     let heading = Heading { subtitle: format!("{LEGEND_MARK} {}", heading.subtitle), ..heading };
     let mut options = Options::default();
-    options.no_sort = true;
+    // Only a chart keeps the boxes in their order. `no_sort` refuses any but inferno's own.
+    options.flame_chart = true;
     let svg = draw(graph, &heading, options)?;
 
     let pattern = format!(
@@ -48,14 +49,28 @@ pub fn write(
     out.write_all(svg.replacen(LEGEND_MARK, &legend, 1).as_bytes())
 }
 
-/// The root of all is on level 0.
+/// The root of all is on level 0. Neighbours that are spelled alike are one box to inferno.
 fn by_level_and_start(graph: &FlameGraph) -> FxHashMap<(usize, u64), Weights> {
-    let mut edge = 0;
-    let boxes = graph.boxes.iter().filter(|drawn| drawn.size.width > 0).map(|drawn| {
-        edge += drawn.own;
-        ((drawn.depth + 1, edge - drawn.own), drawn.size.weights)
-    });
-    boxes.chain([((0, 0), graph.total.weights)]).collect()
+    let mut weights = FxHashMap::from_iter([((0, 0), graph.total.weights)]);
+    // The name and the start of each box that inferno has yet to close.
+    let (mut open, mut edge) = (Vec::<(String, u64)>::new(), 0);
+    for drawn in graph.boxes.iter().filter(|drawn| drawn.size.width > 0) {
+        let (label, side) = &graph.labels[drawn.label];
+        let name = annotated(label, *side);
+        let name = if drawn.depth == 0 { name.trim_start() } else { &name };
+        if open.get(drawn.depth).is_none_or(|(known, _)| known != name) {
+            open.truncate(drawn.depth);
+            open.push((name.to_owned(), edge));
+        }
+        let start = open.get(drawn.depth).map_or(edge, |&(_, start)| start);
+        let sum = weights.entry((drawn.depth + 1, start)).or_default();
+        *sum = [0, 1].map(|side| sum[side].saturating_add(drawn.size.weights[side]));
+        if drawn.own > 0 {
+            open.truncate(drawn.depth + 1);
+            edge += drawn.own;
+        }
+    }
+    weights
 }
 
 fn colour([before, after]: Weights) -> String {

@@ -10,14 +10,20 @@ use regex::{Captures, Regex};
 use rustc_hash::FxBuildHasher;
 
 use crate::base::words::{counted, frame};
-use crate::compute::activity::{PREEMPTED, RUN_QUEUE};
-use crate::compute::flame::FlameGraph;
-use crate::compute::lines::Side;
+use crate::compute::common::activity::{PREEMPTED, RUN_QUEUE};
+use crate::compute::profiles::flame::FlameGraph;
+use crate::compute::profiles::lines::Side;
 use crate::stacks::symbolize::labels::{Label, LabelKind};
 
 /// Stands in the tooltips until their numbers are put into human units.
 pub(super) const UNIT_MARK: &str = "units";
 const LIGHT: Color = Color { r: 250, g: 250, b: 252 };
+
+/// In inferno's script. As a pattern, a pasted `[run queue]` would match nearly every frame.
+const LITERAL_SEARCH: &str = r#"term = term.trim();
+    var isName = /^\[[\w -]+\]$/.test(term) || Array.from(frames.children).some(e => g_to_func(e)?.includes(term));
+    var re = new RegExp(term.replace(/[^\w]/g, "\\$&"));
+    try { if (!isName) re = new RegExp(term); } catch {}"#;
 
 pub struct Heading {
     pub title: String,
@@ -57,7 +63,11 @@ pub(super) fn draw(
     heading: &Heading,
     mut options: Options,
 ) -> io::Result<String> {
-    let lines = lines(graph)?;
+    let mut lines = lines(graph)?;
+    if options.flame_chart {
+        // inferno turns a chart's lines round.
+        lines.reverse();
+    }
     if graph.merged.stacks > 0 {
         // inferno would hide the narrowest boxes, and with them those that say what is missing.
         options.min_width = 0.0;
@@ -70,7 +80,7 @@ pub(super) fn draw(
     options.deterministic = true;
     let mut svg = Vec::new();
     from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
-    Ok(String::from_utf8_lossy(&svg).into_owned())
+    Ok(String::from_utf8_lossy(&svg).replacen("var re = new RegExp(term);", LITERAL_SEARCH, 1))
 }
 
 /// Puts the weight in each tooltip into human units. No name can hold the closing tag.
@@ -87,7 +97,7 @@ fn retitle(svg: &str, counts: bool) -> io::Result<String> {
 
 /// inferno hides one suffix like these. With one on every name, none is cut from a name itself,
 /// and running frames are kept apart from waiting ones.
-fn annotated(label: &Label, side: Side) -> String {
+pub(super) fn annotated(label: &Label, side: Side) -> String {
     let suffix = match (label.kind, side) {
         (LabelKind::Thread, Side::Waiting | Side::Running) => 'w',
         (_, Side::Running) => 'i',

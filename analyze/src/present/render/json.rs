@@ -28,7 +28,7 @@ pub fn write(page: &Page, out: &mut dyn Write) -> io::Result<()> {
                 write_key(table.key, out)?;
                 write_rows(table, "  ", out)?;
             }
-            Block::Note(_) | Block::Line(_) => {}
+            Block::Note(_) | Block::Line(_) | Block::Item(..) | Block::Branch(..) => {}
         }
     }
     writeln!(out, "\n}}")

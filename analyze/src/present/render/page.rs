@@ -161,6 +161,10 @@ pub enum Block {
     Note(String),
     /// It belongs to the note before it, and is never wrapped, so that a command can be copied.
     Line(String),
+    /// The same with a label, and wrapped.
+    Item(&'static str, String),
+    /// A node of a tree at this depth, after its parent. It is wrapped.
+    Branch(usize, String),
     /// A key for programs, a name for people, and a value. Either name may be empty.
     Facts(Vec<(&'static str, &'static str, Cell)>),
     Table(Table),
@@ -174,7 +178,7 @@ impl Block {
 
     pub fn is_for_people(&self) -> bool {
         match self {
-            Self::Note(_) | Self::Line(_) => true,
+            Self::Note(_) | Self::Line(_) | Self::Item(..) | Self::Branch(..) => true,
             Self::Facts(facts) => facts.iter().any(|(_, name, _)| !name.is_empty()),
             Self::Table(table) => table.row_count > 0 && table.headed().next().is_some(),
         }

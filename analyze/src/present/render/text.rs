@@ -6,26 +6,51 @@ use offtrace_format::printable;
 use unicode_width::UnicodeWidthStr;
 
 use super::page::{Block, Cell, Column, Page, Table};
-use crate::base::words::{grouped, percent};
+use crate::base::words::{ARROW, grouped, percent};
 
 const WIDTH: usize = 100;
 const BAR_WIDTH: f64 = 20.0;
 /// A longer cell pushes the rest of its own row to the right, and not that of all rows.
 const MAX_PADDED_WIDTH: usize = 60;
 const STACK_INDENT: &str = "        ";
-pub const ARROW: &str = " → ";
 
 pub fn write(page: &Page, out: &mut dyn Write) -> io::Result<()> {
     let mut is_first = true;
     let mut follows_note = false;
     for block in page.iter().filter(|block| block.is_for_people()) {
         // A note belongs to what follows it.
-        if !is_first && !follows_note && !matches!(block, Block::Line(_)) {
+        if !is_first
+            && !follows_note
+            && !matches!(block, Block::Line(_) | Block::Item(..) | Block::Branch(..))
+        {
             writeln!(out)?;
         }
         match block {
             Block::Note(note) => write_note(note, out)?,
             Block::Line(line) => writeln!(out, "     {}", printable(line))?,
+            Block::Item(label, text) => {
+                let indents = [label, ""].map(|label| format!("     {label:9} "));
+                let text = printable(text);
+                write_wrapped(
+                    text.split(' ').map(str::to_owned),
+                    " ",
+                    [&indents[0], &indents[1]],
+                    out,
+                )?
+            }
+            Block::Branch(depth, text) => {
+                let indent = "  ".repeat(depth + 1);
+                let indents = [
+                    format!("{indent}{}", if *depth > 0 { "└ " } else { "" }),
+                    format!("{indent}    "),
+                ];
+                write_wrapped(
+                    printable(text).split(' ').map(str::to_owned),
+                    " ",
+                    [&indents[0], &indents[1]],
+                    out,
+                )?
+            }
             Block::Facts(facts) => write_facts(facts, out)?,
             Block::Table(table) => write_table(table, out)?,
         }

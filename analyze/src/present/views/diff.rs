@@ -6,18 +6,17 @@ use offtrace_format::Nanos;
 
 use super::stacks::merged_note;
 use crate::base::words::{grouped, percent, share};
-use crate::compute::diff::{Changes, DiffSide, Pair, growth};
-use crate::compute::flame::FlameGraph;
-use crate::compute::gate::{Figure, Statistic, Subject};
+use crate::compute::gate::figure::{Figure, Subject};
+use crate::compute::profiles::diff::{Changes, DiffSide, Pair, growth};
+use crate::compute::profiles::flame::FlameGraph;
 use crate::model::totals::Sum;
 use crate::present::render::difference;
 use crate::present::render::flamegraph::Heading;
 use crate::present::render::page::{Block, Cell, TableOf};
-use crate::present::render::text::ARROW;
 use crate::query::choices::{By, Weight};
 use crate::query::diff::Diff;
 
-pub fn verdict(diff: &Diff, totals: Pair) -> String {
+pub fn total_change(diff: &Diff, totals: Pair) -> String {
     format!(
         "{}{} went from {} to {} ({})",
         diff.weight.noun(),
@@ -35,7 +34,7 @@ pub fn missing_debug_file((module, side): (String, usize)) -> String {
     )
 }
 
-pub fn page(changes: &Changes, diff: &Diff, verdict: &str) -> Vec<Block> {
+pub fn page(changes: &Changes, diff: &Diff, in_all: &str) -> Vec<Block> {
     let unit = match (diff.weight, diff.per_second) {
         (Weight::Count, _) => "waits",
         (_, true) => "ns_per_second",
@@ -72,7 +71,7 @@ pub fn page(changes: &Changes, diff: &Diff, verdict: &str) -> Vec<Block> {
         });
     let table = counts_and_means(table, diff.weight == Weight::OffCpu, |(_, of)| of.sums);
     let note = format!(
-        "In all, {verdict}. The {} largest of {} changes by {}:",
+        "In all, {in_all}. The {} largest of {} changes by {}:",
         changes.rows.len(),
         grouped(changes.row_count as u64),
         diff.by.noun()
@@ -110,60 +109,11 @@ fn counts_and_means<'a, Row>(
         .column_if(is_shown, "after_mean_ns", "after", |row| sums(row)[1].mean())
 }
 
-/// With several runs, it gives their medians.
-pub fn change(figure: &Figure, diff: &Diff) -> String {
-    let statistic = if figure.statistic == Statistic::Mean { "mean" } else { "99th percentile" };
-    let medians = figure.medians();
-    let [before, after] = medians.map(Nanos);
-    let subject = match &figure.subject {
-        Subject::Waits => "waits".to_owned(),
-        Subject::Place(frames) => format!("waits in {}", frames.join(ARROW)),
-        Subject::Spans(name) => format!("spans of {name}"),
-    };
-    let text = match figure.statistic {
-        Statistic::Total => verdict(diff, medians),
-        _ => format!(
-            "the {statistic} of the {subject} went from {before} to {after} ({})",
-            growth_text(medians)
-        ),
-    };
-    match figure.runs.each_ref().map(Vec::len) {
-        [before, after] if figure.has_several_runs() => {
-            format!("{text} in the median of {before} and of {after} runs")
-        }
-        _ => text,
-    }
-}
-
-pub fn judgement(figure: &Figure, diff: &Diff) -> Block {
-    let range = |runs: &Vec<u64>| {
-        let [least, most] =
-            [runs.iter().min(), runs.iter().max()].map(|it| amount(diff, *it.unwrap_or(&0)));
-        format!("{least} to {most}")
-    };
-    let [before, after] = figure.runs.each_ref().map(range);
-    let (noise, ranges) =
-        (figure.may_be_noise(), format!("runs gave {before} before, and {after} after"));
-    Block::Note(match (figure.has_several_runs(), change(figure, diff)) {
-        (false, change) => format!("Judged: {change}."),
-        (true, change) if noise => format!("Judged: {change}. That is within the noise: {ranges}."),
-        (true, change) => format!("Judged: {change}. That is more than noise: {ranges}."),
-    })
-}
-
-pub fn hidden_change(figure: &Figure, diff: &Diff) -> String {
-    let [before, after] = figure.sums.map(|sum| grouped(sum.count));
-    format!(
-        "the total hardly moved, but {}, and their number from {before} to {after}; a closed loop waits as long in all when it gets slower, so judge --metric mean",
-        change(figure, diff)
-    )
-}
-
 pub fn draw(
     graph: &FlameGraph,
     sides: &[DiffSide; 2],
     diff: &Diff,
-    verdict: &str,
+    in_all: &str,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let [before, after] =
@@ -175,7 +125,7 @@ pub fn draw(
     let notes =
         Vec::from_iter([legend.to_owned()].into_iter().chain(estimated).chain(merged_note(graph)));
     let heading = Heading {
-        title: format!("In all, {verdict}"),
+        title: format!("In all, {in_all}"),
         subtitle: notes.join(" "),
         counts: diff.weight == Weight::Count,
     };
@@ -190,7 +140,7 @@ pub fn draw(
     difference::write(graph, heading, tooltip, out)
 }
 
-fn amount(diff: &Diff, amount: u64) -> String {
+pub(super) fn amount(diff: &Diff, amount: u64) -> String {
     if diff.weight == Weight::Count { grouped(amount) } else { Nanos(amount).to_string() }
 }
 
@@ -199,7 +149,7 @@ fn signed(diff: &Diff, [before, after]: Pair) -> String {
     format!("{sign}{}", amount(diff, after.abs_diff(before)))
 }
 
-fn growth_text(pair: Pair) -> String {
+pub(super) fn growth_text(pair: Pair) -> String {
     match pair {
         [0, (1..)] => "new".to_owned(),
         [(1..), 0] => "gone".to_owned(),

@@ -1,8 +1,8 @@
 //! `histogram`: the lengths of waits, and of the delays on the run queue.
 
 use crate::base::words::counted;
-use crate::compute::analysis::Analysis;
-use crate::compute::histogram::{Buckets, Histogram};
+use crate::compute::common::analysis::Analysis;
+use crate::compute::tables::histogram::{Buckets, Histogram};
 use crate::present::phrases::wakeup_note;
 use crate::present::render::page::{Block, Cell, TableOf};
 

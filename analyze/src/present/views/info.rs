@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use offtrace_format::{Header, Module, ModuleKind, Nanos, Text};
+use offtrace_format::{ExitStatus, Header, Module, ModuleKind, Nanos, Text};
 
 use crate::base::ids::ModuleIx;
 use crate::base::words::{hex, share, wall_clock};
-use crate::compute::analysis::Analysis;
-use crate::compute::quality::Quality;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::profiles::quality::Quality;
 use crate::model::catalog::{Catalog, Sleeps};
 use crate::model::store::Model;
 use crate::present::render::page::{Block, Cell, TableOf};
@@ -28,6 +28,10 @@ const ADVICE: &[(&str, &str)] = &[
         "harmless: a thread born during attach had two events, and the copies were dropped",
     ),
     ("events_without_thread", "ignored; the trace does not introduce their thread"),
+    (
+        "hidden_quotas",
+        "the recorder's container hides cgroups that may have a CPU quota; record with --capture ebpf, or from the host",
+    ),
     ("late_records", "a CPU was paused for over 10 ms; these switches are stamped a little late"),
     (
         "malformed_records",
@@ -45,16 +49,28 @@ const ADVICE: &[(&str, &str)] = &[
     ("proc_timeouts", "reading /proc hung on a lock of the target, which may be the stall itself"),
     ("repeated_segments", "the same part of a recording was given twice, and counted once"),
     (
+        "skipped_socket_calls",
+        "these socket calls are missing, because they interrupted another eBPF program on the same CPU",
+    ),
+    (
         "stack_copies_dropped",
         "the recorder was behind, so these stacks are truncated; lower --max-stack-rate",
     ),
     (
         "stacks_thinned_ms",
-        "summed over CPUs; where whole CPUs are traced, any process's switches count; raise --max-stack-rate",
+        "for this long, summed over CPUs, the host switched so often that stacks were sampled; raise --max-stack-rate",
+    ),
+    (
+        "unfinished_searches",
+        "the host has too many descriptors to search them all, so a pipe or a file lock may have more parties than are named",
+    ),
+    (
+        "undescribed_sockets",
+        "too many sockets were new at once; their calls are recorded, but maybe not their addresses",
     ),
     (
         "unknown_runtimes",
-        "only native frames were recorded; offtrace reads CPython 3.9 to 3.14 and HotSpot 17 to 21",
+        "only native frames were recorded; docs/runtimes.md lists the versions that offtrace reads",
     ),
     (
         "unreadable_binaries",
@@ -65,10 +81,21 @@ const ADVICE: &[(&str, &str)] = &[
         "a perf-PID.map was too large, no regular file or not the target's own",
     ),
     (
+        "unseen_socket_bytes",
+        "TCP moved these bytes without a recorded call, as with kernel TLS or lost events; those connections are marked as incomplete",
+    ),
+    (
         "untraceable_execs",
         "a process started a setuid program, and seems to end there; record as root",
     ),
-    ("wakeups_paused_ms", "summed over CPUs; any process's switches count; raise --max-stack-rate"),
+    (
+        "untracked_sockets",
+        "over 131,072 sockets were in use at once; the calls of these are recorded without TCP sequence numbers",
+    ),
+    (
+        "wakeups_paused_ms",
+        "for this long, summed over CPUs, the host switched so often that wake-ups were not recorded; raise --max-stack-rate",
+    ),
 ];
 
 /// `whole` is the model of the inputs without the time filters, which has every event counted.
@@ -85,6 +112,7 @@ pub fn page(analysis: &Analysis, quality: &Quality, whole: &Model, source: &Sour
 fn facts(analysis: &Analysis, quality: &Quality, whole: &Model, source: &Source) -> Block {
     let Model { catalog, counts, flaws, .. } = whole;
     let first = catalog.recordings.values().next().map(|recording| &recording.header);
+    let status = catalog.recordings.values().next().and_then(|recording| recording.exit_status);
     let text = |field: fn(&Header) -> &Text| Cell::from(first.map(field));
     let options = first
         .iter()
@@ -136,7 +164,45 @@ fn facts(analysis: &Analysis, quality: &Quality, whole: &Model, source: &Source)
         ("truncated_share", "truncated stacks", part(quality.truncated)),
         // New facts go last, because they are CSV columns.
         ("capture", "capture", first.map(capture).into()),
+        ("exit_status", "", status.map(shell_status).into()),
+        ("", if status.is_some() { "command" } else { "" }, status.map(|it| it.to_string()).into()),
+        ("socket_calls", "socket calls", counts.socket_calls.into()),
+        ("lost_socket_events", "  lost", counts.lost_socket_events.into()),
+        ("socket_calls_missing", "  not recorded", first.and_then(missing_socket_calls).into()),
+        ("cpu_samples_missing", "no CPU samples", first.and_then(missing_cpu_samples).into()),
     ])
+}
+
+/// Which are missing, and why.
+fn missing_socket_calls(header: &Header) -> Option<String> {
+    Some(String::from(match header.option("socket_calls").map(Text::as_bytes) {
+        Some(b"yes") => return None,
+        Some(b"transfers") => {
+            "accept, connect, close and splice: they need tracefs and CONFIG_FTRACE_SYSCALLS"
+        }
+        Some(b"no") => "all: recorded with --no-sockets",
+        Some(b"need_ebpf") => "all: they need --capture ebpf",
+        Some(b"need_kernel") => "all: they need Linux 6.5 or later",
+        _ if header.option("imported").is_some() => "all: an import has none",
+        _ => "all: this release of the recorder had none",
+    }))
+}
+
+fn missing_cpu_samples(header: &Header) -> Option<String> {
+    let cure = if header.option("imported").is_some() {
+        "run perf with -e cpu-clock too"
+    } else {
+        "record with --on-cpu"
+    };
+    header.option("on_cpu").is_none_or(|rate| rate.as_bytes() == b"no").then(|| cure.into())
+}
+
+/// As `$?` has it.
+fn shell_status(status: ExitStatus) -> u32 {
+    match status {
+        ExitStatus::Code(code) => code.into(),
+        ExitStatus::Signal(signal) => 128 + u32::from(signal),
+    }
 }
 
 /// The first release had only perf events, and did not say so.
@@ -157,6 +223,7 @@ fn recordings(catalog: &Catalog) -> Block {
         .column_if(many, "start", "start", |of| wall_clock(of.header.start_unix, 3))
         .column_if(many, "duration_ns", "duration", |of| of.since_start(of.end))
         .column_if(many, "target", "target", |of| of.header.option("target"))
+        .column_if(many, "exit_status", "exit status", |of| of.exit_status.map(shell_status))
         .finish()
 }
 

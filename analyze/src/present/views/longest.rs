@@ -3,10 +3,10 @@
 use offtrace_format::Nanos;
 
 use crate::base::words::{counted, percent, share, wall_clock};
-use crate::compute::activity::Activity;
-use crate::compute::analysis::Analysis;
-use crate::compute::longest::Longest;
-use crate::compute::objects::full_name;
+use crate::compute::common::activity::Activity;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::objects::full_name;
+use crate::compute::tables::longest::Longest;
 use crate::ingest::slice::Wait;
 use crate::model::totals::Sum;
 use crate::present::phrases::offset_text;

@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use crate::base::ids::ThreadIx;
 use crate::base::words::{counted, share};
-use crate::compute::analysis::Analysis;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::steps::Steps;
 use crate::compute::path::step::{Part, Step};
 use crate::compute::path::subject::{Scope, Subject};
 use crate::compute::path::walk::Path;
@@ -31,11 +32,14 @@ pub fn page(analysis: &Analysis, path: &Path, steps: &[Step], is_for_people: boo
         .column("duration_ns", "length", |step| step.time.length())
         .data("pid", |step| catalog.process_of(step.thread).pid.0)
         .column("tid", "tid", |step| catalog.threads[step.thread].tid.0)
-        .column("comm", "thread", |step| &catalog.threads[step.thread].comm)
+        .data("comm", |step| &catalog.threads[step.thread].comm)
+        .shown("thread", |step| of(step).name.as_str())
         .data("part", |step| naming::part(step.part))
         .data("reason", |step| of(step).reason)
         .data("stack", |step| Some(of(step).stack.as_str()).filter(|_| !is_for_people))
         .data("merged", |step| step.count)
+        .data("host", |step| catalog.host_of(step.thread))
+        .data("step", |step| of(step).name.as_str())
         .shown("was", |step| is_for_people.then(|| merged(step, &of(step).doing)));
     let facts = vec![
         ("from_ns", "", offset(time.start)),
@@ -68,6 +72,8 @@ pub fn heading(analysis: &Analysis, Subject { scope, thread, time }: Subject) ->
 }
 
 struct Description<'a> {
+    /// That of the step which the thread is, or else its own.
+    name: String,
     reason: Option<&'a str>,
     stack: String,
     doing: String,
@@ -78,6 +84,7 @@ struct Words<'a>(FxHashMap<(ThreadIx, Part), Description<'a>>);
 
 impl<'a> Words<'a> {
     fn new(analysis: &'a Analysis, path: &Path, is_for_people: bool) -> Self {
+        let (catalog, steps) = (analysis.catalog, Steps::new(analysis.catalog));
         let describe = |&(thread, part): &(ThreadIx, Part)| {
             let comm = analysis.catalog.threads[thread].comm.to_utf8();
             let (reason, stack) = (
@@ -85,7 +92,13 @@ impl<'a> Words<'a> {
                 naming::stack_of_part(analysis, &comm, part),
             );
             let doing = if is_for_people { naming::doing(analysis, part) } else { String::new() };
-            ((thread, part), Description { reason, stack, doing })
+            let is_leader = catalog.process_of(thread).leader == thread;
+            let name = if is_leader { steps.name(catalog.threads[thread].process) } else { comm };
+            let host = catalog
+                .has_many_hosts()
+                .then(|| format!(" on {}", catalog.host_of(thread).to_utf8()));
+            let name = name + &host.filter(|_| is_for_people).unwrap_or_default();
+            ((thread, part), Description { name, reason, stack, doing })
         };
         Self(path.sums.keys().map(describe).collect())
     }
@@ -131,7 +144,8 @@ fn sums(analysis: &Analysis, path: &Path, words: &Words, is_for_people: bool) ->
         .column("time_ns", "time", |(_, of)| of.1)
         .column("count", "steps", |(_, of)| of.2)
         .column("tid", "tid", |&((at, _), _)| thread(at).tid.0)
-        .column("comm", "thread", |&((at, _), _)| &thread(at).comm)
+        .data("comm", |&((at, _), _)| &thread(at).comm)
+        .column("step", "thread", |&((at, _), of)| words.0[&(at, of.0)].name.as_str())
         .data("part", |(_, of)| naming::part(of.0))
         .column("stack", "was", |&((_, text), _)| text);
     (table.finish(), format!("By thread and stack, the largest {} of {all}:", rows.len()))

@@ -1,22 +1,40 @@
 //! `processes`: the tree of forks, with lifetimes and the four parts.
 
-use offtrace_format::Nanos;
+use offtrace_format::{ExitStatus, Nanos, Signal, Text};
 
 use super::threads;
 use crate::base::words::counted;
-use crate::compute::analysis::Analysis;
-use crate::compute::processes::ProcessRow;
-use crate::compute::threads::ThreadWaits;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::{names, pods};
+use crate::compute::tables::processes::ProcessRow;
+use crate::compute::tables::threads::ThreadWaits;
+use crate::model::catalog::Process;
 use crate::present::phrases::offset_text;
 use crate::present::render::page::{Block, Cell, TableOf};
 
 const MAX_INDENT: usize = 24;
 
+/// For a file that is handed around.
 pub fn page(
     analysis: &Analysis,
+    rows: Vec<ProcessRow>,
+    waits: &ThreadWaits,
+    limit: usize,
+) -> Vec<Block> {
+    table(analysis, rows, waits, limit, |process| analysis.catalog.shareable_title(process))
+}
+
+/// Every process, with its command line as the trace has it.
+pub fn full_page(analysis: &Analysis, rows: Vec<ProcessRow>, waits: &ThreadWaits) -> Vec<Block> {
+    table(analysis, rows, waits, usize::MAX, |process| process.title.as_deref())
+}
+
+fn table<'a>(
+    analysis: &Analysis<'a>,
     mut rows: Vec<ProcessRow>,
     waits: &ThreadWaits,
     limit: usize,
+    title: impl Fn(&'a Process) -> Option<&'a Text>,
 ) -> Vec<Block> {
     let catalog = analysis.catalog;
     let mut note = format!(
@@ -40,6 +58,8 @@ pub fn page(
         |row: &ProcessRow| process(row).was_forked && process(row).life.start >= life(row).start;
     let exited =
         |row: &ProcessRow| process(row).has_exited && process(row).life.end <= life(row).end;
+    let status = |row: &ProcessRow| process(row).exit_status.filter(|_| exited(row));
+    let has_endings = rows.iter().any(|row| status(row).is_some());
     let parts = |row: &ProcessRow| row.parts(analysis);
     let table = TableOf::new("processes", &rows)
         .column_if(catalog.has_many_hosts(), "host", "host", |row| &recording(row).header.host)
@@ -63,12 +83,40 @@ pub fn page(
         threads::counter_columns(table, analysis, |row, counter| row.counter(analysis, counter));
     let table = table
         .data("comm", |row| catalog.process_name(process(row)))
-        .data("title", |row| process(row).title.as_deref())
+        .data("title", |row| title(process(row)))
         .data("cgroup", |row| process(row).cgroup.as_deref())
+        .column_if(has_endings, "ended", "ended", |row| {
+            let ending = names::ending(catalog, row.process).filter(|_| exited(row))?;
+            Some(ending.replace("exited with ", "").replace("was killed by ", ""))
+        })
+        .data("exit_status", |row| {
+            if let Some(ExitStatus::Code(code)) = status(row) {
+                Some(u64::from(code))
+            } else {
+                None
+            }
+        })
+        .data("signal", |row| {
+            if let Some(ExitStatus::Signal(number)) = status(row) {
+                Some(Signal::name(number))
+            } else {
+                None
+            }
+        })
+        .column_if(catalog.containers().next().is_some(), "pod", "pod", |row| {
+            pods::of_process(process(row))
+        })
+        .column_if(
+            rows.iter().any(|row| process(row).inner_pid.is_some()),
+            "container_pid",
+            "in container",
+            |row| Some(process(row).inner_pid?.0),
+        )
         .shown("process", |row| {
             let branch = if row.depth > 0 { "└ " } else { "" };
             let indent = "  ".repeat(row.depth.saturating_sub(1).min(MAX_INDENT));
-            format!("{indent}{branch}{}", catalog.title_or_name(process(row)).to_utf8())
+            let name = title(process(row)).unwrap_or(catalog.process_name(process(row)));
+            format!("{indent}{branch}{}", name.to_utf8())
         });
     note.extend(threads::counter_note(analysis).map(|counters| format!(" {counters}")));
     vec![Block::Note(note), table.finish()]

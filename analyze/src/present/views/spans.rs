@@ -3,17 +3,19 @@
 use offtrace_format::Nanos;
 use serde_json::{Value, json};
 
+use super::parts;
 use crate::base::words::{counted, grouped, share};
-use crate::compute::analysis::Analysis;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::pools::Pools;
 use crate::compute::path::shares::Share;
-use crate::compute::pools::Pools;
 use crate::compute::spans::excess::Excess;
 use crate::compute::spans::find::SpanFinder;
 use crate::compute::spans::groups::Group;
-use crate::compute::spans::span::Flaw;
+use crate::compute::spans::span::{Flaw, SpanKind};
 use crate::ingest::slice::WaitKind;
 use crate::present::naming;
 use crate::present::render::page::{Block, Cell, TableOf};
+use crate::present::views::commands::Commands;
 
 /// For people. Programs get all.
 pub const MAX_EXPLAINED: usize = 3;
@@ -31,8 +33,7 @@ pub struct SpansView<'a> {
     pub groups: &'a [Group],
     /// Of the first groups.
     pub excesses: &'a [Excess],
-    /// The inputs, as they are typed in a shell.
-    pub inputs: &'a str,
+    pub commands: Commands<'a>,
 }
 
 pub fn no_match(finder: &SpanFinder) -> String {
@@ -73,11 +74,24 @@ impl SpansView<'_> {
         let is_blind = self.analysis.model.counts.wakeups == 0 && !self.groups.is_empty();
         let blind =
             is_blind.then(|| "without wake-ups, no wait is followed to another thread".into());
-        lost.into_iter().chain(blind).collect()
+        let has_untimed = self.groups.iter().any(|it| it.flawed[Flaw::Untimed as usize] > 0);
+        let untimed = has_untimed.then(|| "connections that multiplex or stream, as with HTTP/2, take no turns, so their messages are `untimed`; mark those requests with `record --span`".into());
+        lost.into_iter().chain(blind).chain(untimed).collect()
+    }
+
+    fn kind(&self, group: &Group) -> SpanKind {
+        self.finder.groups[group.group].kind
     }
 
     fn heading(&self, shown: usize) -> String {
+        let has_requests = self
+            .groups
+            .iter()
+            .any(|it| matches!(self.kind(it), SpanKind::Served | SpanKind::Called));
         let kind = match (self.finder.has_marks(), self.groups.len()) {
+            _ if has_requests => {
+                "Requests that were served or called, by address, and the spans of other threads"
+            }
             (true, 0) => return "No thread passed the probes of --span.".into(),
             (false, 0) => {
                 return "No thread went from one idle wait to the next. Name the wait for work with --reason-rule idle=FUNCTION, or mark spans with `record --span`.".into();
@@ -95,20 +109,22 @@ impl SpansView<'_> {
         }
     }
 
-    fn table(&self, rows: &[(usize, &Group)]) -> Block {
+    fn table<'r>(&self, rows: &'r [(usize, &'r Group)]) -> Block {
         let catalog = self.analysis.catalog;
         let known = |it: &Group, time: Nanos| (it.sum.count > 0).then_some(time);
         let mut table = TableOf::new("groups", rows)
             .column("name", "name", |(_, it)| &*self.finder.groups[it.group].name)
+            .shown("kind", |(_, it)| self.kind(it).name())
             .column("count", "count", |(_, it)| it.sum.count)
             .column("p50_ns", "p50", |(_, it)| known(it, it.p50))
             .column("p99_ns", "p99", |(_, it)| known(it, it.p99))
             .column("max_ns", "max", |(_, it)| known(it, it.sum.max))
             .column("total_ns", "total", |(_, it)| it.sum.time);
-        for (flaw, name) in FLAWS {
+        let with_flaw = |table: TableOf<'r, _>, &(flaw, name): &(Flaw, &'static str)| {
             let count = |(_, it): &(usize, &Group)| it.flawed[flaw as usize];
-            table = table.column_if(rows.iter().any(|row| count(row) > 0), name, name, count);
-        }
+            table.column_if(rows.iter().any(|row| count(row) > 0), name, name, count)
+        };
+        table = FLAWS.iter().fold(table, with_flaw);
         let ids = |it: &Group| {
             it.slowest.iter().take(MAX_IDS).map(|it| it.id(catalog).to_string()).collect()
         };
@@ -116,7 +132,22 @@ impl SpansView<'_> {
             let rows = self.excesses.get(position).into_iter().flat_map(|it| &it.rows);
             Cell::Json(rows.map(|&row| self.json(row)).collect())
         };
-        table.data("slowest", |(_, it)| Cell::Json(ids(it))).data("excess", excess).finish()
+        // New columns go last, because scripts may read CSV by position.
+        table = table
+            .data("slowest", |(_, it)| Cell::Json(ids(it)))
+            .data("excess", excess)
+            .data("kind", |(_, it)| self.kind(it).name())
+            .column_if(
+                rows.iter().any(|(_, it)| it.unanswered > 0),
+                "unanswered",
+                "unanswered",
+                |(_, it)| it.unanswered,
+            )
+            .data("parts", |(_, it)| {
+                parts::json(self.analysis, &self.finder.services.directory, &it.parts)
+            })
+            .data("inferred", |(_, it)| it.is_inferred);
+        with_flaw(table, &(Flaw::Untimed, "untimed")).finish()
     }
 
     fn json(&self, (share, own): (Share, Option<WaitKind>)) -> Value {
@@ -155,17 +186,14 @@ impl SpansView<'_> {
             .shown("thread", |row| self.pools.name(row.0.pool))
             .shown("was", was);
         let text = format!(
-            "In {}{}, {slowest}, and a usual one {usual}.",
+            "In {}{}, {slowest}, and a usual one {usual}. The time of all goes to: {}.",
             name.name,
-            idle.unwrap_or_default()
+            idle.unwrap_or_default(),
+            parts::text(analysis, &self.finder.services.directory, &group.parts, group.is_inferred)
         );
-        let command = group.slowest.first().map(|span| {
-            Block::Line(format!(
-                "analyze path {} --span {}",
-                self.inputs,
-                span.id(analysis.catalog)
-            ))
-        });
+        let slowest = group.slowest.first().filter(|_| analysis.has_wakeups());
+        let command =
+            slowest.map(|span| Block::Line(self.commands.path_of_span(span.thread, span.time)));
         [Block::Note(text), table.finish()].into_iter().chain(command).collect()
     }
 }

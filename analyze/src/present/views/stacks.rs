@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use crate::base::words::counted;
-use crate::compute::activity::ESTIMATED;
-use crate::compute::analysis::Analysis;
-use crate::compute::flame::{FlameGraph, MERGED};
-use crate::compute::lines::Line;
+use crate::compute::common::activity::ESTIMATED;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::profiles::flame::{FlameGraph, MERGED};
+use crate::compute::profiles::lines::Line;
 use crate::present::phrases::{joined, subject};
 use crate::present::render::flamegraph::{self, Heading};
 use crate::present::render::folded;

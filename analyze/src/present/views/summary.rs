@@ -4,31 +4,40 @@ use offtrace_format::{Nanos, TriggerKind};
 use serde_json::json;
 
 use super::findings::Findings;
+use super::{clocks, parts};
+use crate::base::words::ARROW;
 use crate::base::words::{counted, percent, share};
-use crate::compute::analysis::Analysis;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::pools::Pools;
+use crate::compute::common::steps::Steps;
+use crate::compute::findings::hangs::quiet::{Quiet, WaitingThread};
+use crate::compute::findings::trigger::Fired;
 use crate::compute::path::jobs::Jobs;
 use crate::compute::path::subject::Subject;
-use crate::compute::pools::Pools;
+use crate::compute::requests::services::Services;
+use crate::compute::requests::suffering::suffering;
 use crate::compute::summary::{Hotspot, Summary, TimeUse};
-use crate::compute::trigger::Fired;
 use crate::compute::why::step::Vocabulary;
 use crate::ingest::slice::Wait;
 use crate::present::naming;
 use crate::present::phrases::{offset_text, subject, wakeup_note};
 use crate::present::render::page::{Block, Cell, TableOf};
-use crate::present::render::text::ARROW;
+use crate::present::views::commands::Commands;
 use crate::stacks::classify::reasons::ReasonIx;
 
 /// Findings take the room of the others.
 const MAX_HOTSPOTS_BELOW_FINDINGS: usize = 3;
+const MAX_SERVICES: usize = 3;
+const MAX_TREE_LINES: usize = 10;
+const MAX_TREE_DEPTH: usize = 8;
 
 pub struct SummaryView<'a> {
     pub analysis: &'a Analysis<'a>,
     pub vocabulary: &'a Vocabulary<'a>,
     pub pools: &'a Pools,
     pub summary: &'a Summary,
-    /// The inputs, as they are typed in a shell.
-    pub inputs: &'a str,
+    pub services: &'a Services,
+    pub commands: Commands<'a>,
 }
 
 impl<'a> SummaryView<'a> {
@@ -43,38 +52,95 @@ impl<'a> SummaryView<'a> {
     }
 
     pub fn findings(&self) -> Findings<'a> {
-        let Self { analysis, pools, summary, inputs, .. } = *self;
-        Findings { analysis, pools, findings: &summary.findings, inputs }
+        let Self { analysis, pools, summary, commands, .. } = *self;
+        Findings { analysis, pools, findings: &summary.findings, commands }
     }
 
     /// What follows the findings, or stands in for them.
     pub fn verdict(&self) -> Vec<Block> {
         let (summary, limits, mut page) = (self.summary, self.limits(), Vec::new());
-        if summary.findings.is_empty() {
+        let unexplained = self.unexplained_requests();
+        let quiet = summary
+            .quiet
+            .as_ref()
+            .filter(|_| summary.findings.is_empty() && unexplained.is_empty());
+        page.extend(quiet.into_iter().flat_map(|quiet| self.quiet(quiet)));
+        if summary.findings.is_empty() && unexplained.is_empty() && quiet.is_none() {
             let caveat = if limits.is_empty() { "" } else { " in what the trace shows" };
             page.push(Block::Note(format!("Nothing stands out{caveat}.")));
         }
+        page.extend(unexplained.into_iter().map(Block::Note));
         page.extend(summary.jobs.iter().flat_map(|jobs| self.jobs(jobs)));
         page.extend(limits.into_iter().map(Block::Note));
         page
+    }
+
+    fn quiet(&self, quiet: &Quiet) -> Vec<Block> {
+        let (catalog, &Quiet { length, on_cpu, .. }) = (self.analysis.catalog, quiet);
+        let when = if quiet.is_whole_recording {
+            format!("in the {length} that were recorded")
+        } else {
+            format!("in the last {length}")
+        };
+        let note = match on_cpu < Nanos::from_millis(1) {
+            true => format!("Nothing ran {when}. Who waits for whom:"),
+            false => {
+                format!("Almost nothing ran {when}: {on_cpu} of CPU time. Who waits for whom:")
+            }
+        };
+        let tid = |actor| catalog.tid_of(actor).map(|tid| tid.0);
+        let table = TableOf::new("waiting", &quiet.tree)
+            .data("depth", |row| row.depth as u64)
+            .data("tid", |row| tid(row.actor))
+            .data("comm", |row| naming::comm(self.analysis, row.actor))
+            .data("relation", |row| row.relation)
+            .data("parties", |row| {
+                Cell::Json(row.parties.iter().filter_map(|&party| tid(party)).collect())
+            })
+            .data("text", |row| format!("{} {}", row.name, row.doing));
+        let line = |row: &WaitingThread| {
+            Block::Branch(row.depth.min(MAX_TREE_DEPTH), format!("{} {}", row.name, row.doing))
+        };
+        let more = quiet.tree.len().saturating_sub(MAX_TREE_LINES);
+        let more = (more > 0).then(|| {
+            Block::Line(format!("and {}: see --format json", counted(more, "more thread")))
+        });
+        let lines = quiet.tree.iter().take(MAX_TREE_LINES).map(line);
+        [Block::Note(note)].into_iter().chain(lines).chain(more).chain([table.finish()]).collect()
     }
 
     /// Where the time went.
     pub fn overview(&self) -> Vec<Block> {
         let Self { analysis, summary, .. } = *self;
         let (threads, observed) = (counted(summary.thread_count, "thread"), summary.parts.total());
-        let mut page = vec![
+        let mut page = self.requests();
+        page.extend(clocks::blocks(
+            analysis.catalog,
+            &self.services.joins.clocks(analysis.catalog),
+        ));
+        page.extend([
             Block::Facts(vec![
                 ("threads", "", (summary.thread_count as u64).into()),
                 ("observed_ns", "", observed.into()),
-                ("notes", "", Cell::Json(self.limits().into())),
+                (
+                    "labels",
+                    "",
+                    Cell::Json(
+                        analysis.catalog.recordings.values().flat_map(|it| it.labels()).collect(),
+                    ),
+                ),
+                (
+                    "notes",
+                    "",
+                    Cell::Json([self.unexplained_requests(), self.limits()].concat().into()),
+                ),
             ]),
             Block::Note(format!(
                 "{threads}, seen for {observed} in all. {}",
                 wakeup_note(analysis)
             )),
             uses_table(analysis, summary),
-        ];
+        ]);
         if !summary.hotspots.is_empty() {
             page.push(Block::Note("Where they were blocked, idle waits aside:".into()));
         }
@@ -88,6 +154,40 @@ impl<'a> SummaryView<'a> {
                 wait.map(|wait| Block::Note(format!("{name}: {}", describe(analysis, &wait)))),
             );
         }
+        page
+    }
+
+    fn requests(&self) -> Vec<Block> {
+        let (analysis, Services { directory, sums, .. }) = (self.analysis, self.services);
+        let served = self.services.served();
+        let table = TableOf::new("requests", &served)
+            .data("name", |&at| directory.name(at))
+            .data("kind", |_| "served")
+            .data("count", |&at| sums[at].sum.count)
+            .data("p50_ns", |&at| sums[at].p50)
+            .data("p99_ns", |&at| sums[at].p99)
+            .data("max_ns", |&at| sums[at].sum.max)
+            .data("total_ns", |&at| sums[at].sum.time)
+            .data("unanswered", |&at| sums[at].unanswered)
+            .data("parts", |&at| parts::json(analysis, directory, &sums[at].parts))
+            .data("inferred", |&at| sums[at].is_inferred);
+        let mut page = vec![table.finish()];
+        for &service in served.iter().take(MAX_SERVICES) {
+            let sums = &sums[service];
+            let (count, name) = (counted(sums.sum.count, "request"), directory.name(service));
+            let (median, p99) = (sums.p50, sums.p99);
+            page.push(Block::Note(format!(
+                "{name} served {count}: median {median}, p99 {p99}. Their time:"
+            )));
+            page.push(Block::Branch(
+                0,
+                parts::text(analysis, directory, &sums.parts, sums.is_inferred),
+            ));
+        }
+        let more = served.len().saturating_sub(MAX_SERVICES);
+        page.extend((more > 0).then(|| {
+            Block::Note(format!("{}: see `analyze spans`.", counted(more, "more service")))
+        }));
         page
     }
 
@@ -123,11 +223,34 @@ impl<'a> SummaryView<'a> {
         vec![Block::Facts(vec![("trigger", "", Cell::Json(facts))]), Block::Note(text)]
     }
 
+    /// Slow requests are never passed over in silence, also where the trace shows no cause.
+    fn unexplained_requests(&self) -> Vec<String> {
+        let Services { directory, sums, .. } = self.services;
+        let describe = |service| {
+            let (slow, _) = suffering(&sums[service]).filter(|&(_, is_slow)| is_slow)?;
+            Some(format!(
+                "No cause is found for {} to {} that took {} in the median: {}. They may be long polls, or wait inside a runtime.",
+                counted(slow.count, "request"),
+                directory.name(service),
+                slow.median,
+                parts::text(self.analysis, directory, &slow.parts, sums[service].is_inferred),
+            ))
+        };
+        let served =
+            self.services.served().into_iter().filter(|_| {
+                self.summary.findings.is_empty() && !self.analysis.filter.selects_waits()
+            });
+        served.filter_map(describe).take(MAX_SERVICES).collect()
+    }
+
     /// What could hide a finding.
     fn limits(&self) -> Vec<String> {
         let (summary, analysis) = (self.summary, self.analysis);
-        let hidden = |tasks| {
-            format!("The kernel does not see {tasks} wait, so their waits are missing here.")
+        let hidden = |tasks| match analysis.model.counts.task_samples {
+            0 => format!("The kernel does not see {tasks} wait, so their waits are missing here."),
+            _ => {
+                format!("The tables here are of threads. `analyze tasks` shows where {tasks} wait.")
+            }
         };
         let mut limits = Vec::from_iter(summary.hidden_tasks.iter().map(hidden));
         let lost = share(summary.parts.unknown, summary.parts.total());
@@ -143,10 +266,9 @@ impl<'a> SummaryView<'a> {
     fn jobs(&self, jobs: &Jobs) -> [Block; 3] {
         let catalog = self.analysis.catalog;
         let name = |process| catalog.process_name(&catalog.processes[process]);
-        let chain = jobs
-            .chain
-            .iter()
-            .map(|&(process, time)| format!("{} ({time})", name(process).to_utf8()));
+        let steps = Steps::new(catalog);
+        let chain =
+            jobs.chain.iter().map(|&(process, time)| format!("{} ({time})", steps.name(process)));
         let rest = match (Vec::from_iter(chain).join(ARROW), share(jobs.rest, jobs.wall)) {
             (chain, _) if chain.is_empty() => "many small jobs".into(),
             (chain, ..0.05) => chain,
@@ -155,13 +277,14 @@ impl<'a> SummaryView<'a> {
         let table = TableOf::new("critical_path", &jobs.chain)
             .data("pid", |&(process, _)| catalog.processes[process].pid.0)
             .data("comm", |&(process, _)| name(process))
+            .data("step", |&(process, _)| steps.name(process))
             .data("time_ns", |&(_, time)| time);
         [
             Block::Note(format!(
                 "The critical path that set the wall time of {}: {rest}.",
                 jobs.wall
             )),
-            Block::Line(format!("analyze path {}", self.inputs)),
+            Block::Line(self.commands.line("path", &[&self.commands.scope()])),
             table.finish(),
         ]
     }
@@ -208,9 +331,9 @@ fn meaning(of: TimeUse) -> &'static str {
         TimeUse::Waiting(R::STOPPED) => "to be continued or thawed",
         TimeUse::Waiting(R::CPU) => "for a CPU, ready to run",
         TimeUse::Waiting(R::IDLE) => "for work, which is no problem",
-        TimeUse::Waiting(R::OTHER) => "for what no rule knows",
+        TimeUse::Waiting(R::OTHER) => "for something that is not classified",
         TimeUse::Waiting(R::THROTTLED) => "for the cgroup's CPU quota",
-        TimeUse::Waiting(R::GIL) => "for Python's interpreter lock",
+        TimeUse::Waiting(R::GIL) => "for the global interpreter lock",
         TimeUse::Waiting(R::GC) => "for a garbage collection",
         TimeUse::Waiting(_) => "as --reason-rule says",
         TimeUse::Unknown => "not known: records were lost",

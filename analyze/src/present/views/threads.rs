@@ -4,8 +4,8 @@ use offtrace_format::Nanos;
 
 use crate::base::ids::ThreadIx;
 use crate::base::words::counted;
-use crate::compute::analysis::Analysis;
-use crate::compute::threads::ThreadWaits;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::tables::threads::ThreadWaits;
 use crate::model::catalog::Parts;
 use crate::model::totals::CounterTotal;
 use crate::present::phrases::wakeup_note;

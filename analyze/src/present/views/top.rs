@@ -3,9 +3,9 @@
 use offtrace_format::Nanos;
 
 use crate::base::words::{grouped, percent};
-use crate::compute::activity::NO_WAKEUP;
-use crate::compute::analysis::Analysis;
-use crate::compute::top::{Amounts, Key, Top};
+use crate::compute::common::activity::NO_WAKEUP;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::profiles::top::{Amounts, Key, Top};
 use crate::present::phrases::{UNENDED_WAITS, wakeup_note};
 use crate::present::render::page::{Block, Cell, TableOf};
 use crate::query::choices::{By, Weight};
@@ -81,7 +81,8 @@ fn key_columns<'a>(table: TableOf<'a, Row>, analysis: &'a Analysis, by: By) -> T
             process(row).map(|process| process.recording).or(row.0.actor.map(|of| of.0));
         Some(&catalog.recordings[recording?].header.host)
     };
-    let has_ids = matches!(by, By::Thread | By::Process) || by.is_about_waits();
+    let has_ids =
+        matches!(by, By::Thread | By::Process) || (by.is_about_waits() && by != By::Device);
     let table = if has_ids {
         table.column_if(catalog.has_many_hosts(), "host", "host", host)
     } else {
@@ -115,6 +116,8 @@ fn key_columns<'a>(table: TableOf<'a, Row>, analysis: &'a Analysis, by: By) -> T
         By::Peer => {
             table.column("pid", "pid", |row| Some(row.0.actor?.1.0)).column("peer", "peer", name)
         }
-        By::Function | By::Reason | By::Host => table.column(by.noun(), by.noun(), name),
+        By::Function | By::Reason | By::Host | By::Program | By::Device | By::Pod => {
+            table.column(by.noun(), by.noun(), name)
+        }
     }
 }

@@ -2,14 +2,14 @@
 
 use offtrace_format::Nanos;
 
+use crate::base::words::ARROW;
 use crate::base::words::share;
-use crate::compute::analysis::Analysis;
+use crate::compute::common::analysis::Analysis;
 use crate::compute::why::chains::{HeadRow, Why};
 use crate::compute::why::step::{Head, Signature, Step, Vocabulary};
 use crate::compute::why::tree::TreeRow;
 use crate::present::phrases::wakeup_note;
 use crate::present::render::page::{Block, Cell, TableOf};
-use crate::present::render::text::ARROW;
 
 const MAX_HEADS: usize = 10;
 /// A smaller head is not worth a line.
@@ -68,7 +68,7 @@ fn heads_table(
     let heads = &heads[..limit.map_or(usize::MAX, |limit| limit.min(notable)).min(heads.len())];
     let view = |row: &HeadRow| describe(analysis, vocabulary, row.step);
     let has_estimates = heads.iter().any(|row| row.estimated > Nanos::ZERO);
-    // Programs may go by the order of the released columns, and people want the long one last.
+    // Programs may go by the order of the columns, and people want the long one last.
     let estimated = |row: &HeadRow| row.estimated;
     let table = TableOf::new("heads", heads)
         .column("share", "share", |row| Cell::Share(share(row.time, total)))

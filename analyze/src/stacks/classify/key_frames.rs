@@ -16,7 +16,7 @@ const SYSTEM_STUBS: &[&str] = &["internal/runtime/syscall", "runtime/internal/sy
 #[rustfmt::skip]
 const STANDARD_LIBRARIES: &[&str] = &[
     "std::", "<std::", "core::", "<core::", "alloc::", "<alloc::", "__rust",
-    "__gthread", "__gnu_cxx::",
+    "__gthread", "__gnu_cxx::", "System.", "Microsoft.",
     "runtime.", "runtime/", "internal/", "syscall.", "os.", "sync.", "time.", "net.", "bufio.", "io.",
 ];
 
@@ -39,6 +39,8 @@ impl Classifier<'_> {
         let is_method = |location| {
             stacks.source_file(location).is_some()
                 || stacks.is_jit(location) && stacks.name(location).contains(['.', ':'])
+                || stacks.is_named(location)
+                    && stacks.module_name(location).is_some_and(|file| file.ends_with(".dll"))
         };
         let is_managed = whole.user.iter().any(|&location| is_method(location));
         for &location in stacks.down_to_library_call(&whole.user) {

@@ -20,7 +20,7 @@ pub fn demangle(symbol: &str) -> String {
         _ => symbol,
     };
     let readable = if !symbol.starts_with('_') {
-        None
+        dotnet_method(symbol)
     } else if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         let mut readable = Bounded(String::new());
         write!(readable, "{rust:#}").ok().map(|()| readable.0)
@@ -30,6 +30,13 @@ pub fn demangle(symbol: &str) -> String {
         None
     };
     readable.filter(|name| !name.is_empty()).unwrap_or_else(|| symbol.to_owned())
+}
+
+/// `instance void [app] Shop.Cart::Add(int32)[QuickJitted]` is `Shop.Cart.Add`.
+fn dotnet_method(symbol: &str) -> Option<String> {
+    let (front, rest) = symbol.strip_suffix(']')?.split_once("::")?;
+    let (class, method) = (front.rsplit_once("] ")?.1, rest.split_once('(')?.0);
+    Some(format!("{class}.{}", method.trim_start_matches('.')))
 }
 
 fn demangle_cpp(symbol: &str) -> Option<String> {

@@ -35,6 +35,10 @@ impl Function {
         forms.map(|(offset, line)| format!("{name}{offset}{line}")).into_iter().chain(module)
     }
 
+    pub fn with_line(&self) -> String {
+        format!("{}{}", self.name, self.source.as_ref().map(line_text).unwrap_or_default())
+    }
+
     /// What the built-in rules match. Functions that share their code wait in the same way.
     pub fn first_name(&self) -> &str {
         twins::first(&self.name)

@@ -8,5 +8,5 @@ mod finder;
 pub mod functions;
 pub mod labels;
 pub mod symbolizer;
-pub(super) mod trim;
+pub mod trim;
 mod twins;

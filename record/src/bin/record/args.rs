@@ -7,7 +7,9 @@ use clap::error::ErrorKind;
 use clap::{ArgGroup, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use clap_complete::Shell;
 use offtrace_format::{IdList, Nanos, Pid, Tid};
-use offtrace_record::{ByteSize, Capture, Counter, Options, Output, Span, Target, Trigger, Unwind};
+use offtrace_record::{
+    ByteSize, Capture, CommandLines, Counter, Label, Options, Output, Span, Target, Trigger, Unwind,
+};
 
 use crate::identity;
 
@@ -33,12 +35,14 @@ Examples:
   record --import perf.data           what perf recorded
 
 TIME is 250ms, 1.5s or 2m; a bare number is seconds. SIZE takes K, M or G.
+Under sudo, the command runs as the caller; --user root changes that.
 With a command, the exit status is the command's. The recorder's own failure is 125.";
 
 const COUNTERS_HELP: &str = "Count these for each thread: task-clock, page-faults, context-switches, \
                              cpu-migrations, cycles, instructions, cache-misses";
 
-const LIVE_ONLY: [&str; 17] = [
+const LIVE_ONLY: [&str; 19] = [
+    "metrics",
     "capture",
     "command",
     "no_children",
@@ -49,6 +53,7 @@ const LIVE_ONLY: [&str; 17] = [
     "stack_size",
     "buffer_size",
     "no_wakeups",
+    "no_sockets",
     "waker_stacks",
     "max_stack_rate",
     "on_cpu",
@@ -62,7 +67,7 @@ const LIVE_ONLY: [&str; 17] = [
 #[derive(Debug, Parser)]
 #[command(name = "record", version = concat!(env!("CARGO_PKG_VERSION"), " (offtrace)"))]
 #[command(after_help = EXAMPLES, arg_required_else_help = true)]
-#[command(group = ArgGroup::new("target").args(["pid", "tid", "cgroup", "all", "check", "import"]))]
+#[command(group = ArgGroup::new("target").args(["pid", "tid", "cgroup", "pod", "all", "check", "import"]))]
 struct Args {
     /// Record these processes, with their present and future descendants
     #[arg(short, long, value_name = "PIDS")]
@@ -73,13 +78,16 @@ struct Args {
     /// Record the threads in this cgroup and below it
     #[arg(short = 'G', long, value_name = "CGROUP")]
     cgroup: Option<PathBuf>,
+    /// Record this pod or container: NAME, NAMESPACE/NAME or POD/CONTAINER
+    #[arg(long, value_name = "NAME", value_parser = offtrace_record::pod_cgroup)]
+    pod: Option<PathBuf>,
     /// Record every process
     #[arg(short, long)]
     all: bool,
     /// Leave out the descendants of the command or of -p
-    #[arg(long, conflicts_with_all = ["all", "cgroup"])]
+    #[arg(long, conflicts_with_all = ["all", "cgroup", "pod"])]
     no_children: bool,
-    /// Run the command as this user: a name, a uid or UID:GID
+    /// Run the command as this user: a name, a uid or UID:GID [default: the caller of sudo]
     #[arg(long, value_name = "USER")]
     user: Option<String>,
     /// Convert a recording of perf instead; - is standard input. It needs no privilege
@@ -95,32 +103,47 @@ struct Args {
     /// End the recording after this long. The command keeps running
     #[arg(short, long, value_name = "TIME")]
     duration: Option<Nanos>,
-    /// End the recording before it has written more than this. With --trigger, remove the oldest dumps instead
+    /// End the recording before it has written more than this. With --trigger, remove the oldest dumps instead [default there: half of the free space, and 1G without --keep]
     #[arg(long, value_name = "SIZE")]
     max_size: Option<ByteSize>,
     /// Begin a new file this often: FILE.000001 and so on
     #[arg(long, value_name = "TIME")]
     rotate: Option<Nanos>,
-    /// Keep only the newest N numbered files
+    /// Keep only the newest N of the numbered files that `record` wrote
     #[arg(long, value_name = "N", value_parser = number::<usize>)]
     keep: Option<usize>,
-    /// Hold only this last stretch, in memory; write it on SIGUSR1 and at the end
+    /// Keep only the last TIME, in memory; write it on SIGUSR1, on a --trigger and at exit
     #[arg(long, value_name = "TIME")]
     flight_recorder: Option<Nanos>,
+    /// The flight recorder's memory limit; when it is full, dumps cover less time [default: 32M]
+    #[arg(long, value_name = "SIZE", requires = "flight_recorder")]
+    flight_memory: Option<ByteSize>,
     /// Write a numbered dump when a wait that is not idle, a wait for a CPU or a span lasts this long
     #[arg(long, value_name = "wait|cpu|span=TIME")]
     trigger: Vec<Trigger>,
-    /// Fire only for a stall with a function that matches, or for a span so named
+    /// Trigger only on stacks with a matching function, or on spans with a matching name
     #[arg(long, value_name = "REGEX", requires = "trigger")]
     trigger_focus: Option<String>,
-    /// The least time from one trigger's firing to the next [default: 30s]
+    /// For triggers, give waits in a matching function this reason, such as 'idle=^next_job$'
+    #[arg(long, value_name = "NAME=REGEX", requires = "trigger")]
+    reason_rule: Vec<String>,
+    /// The minimum time between two triggered dumps [default: 30s]
     #[arg(long, value_name = "TIME", requires = "trigger")]
     cooldown: Option<Nanos>,
-    /// Store no command lines, which can hold secrets
+    /// Keep this in the trace and in the tables made from it, such as service=cart or version=1.4
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<Label>,
+    /// Write the recorder's health to this Prometheus textfile, every 5 seconds
+    #[arg(long, value_name = "FILE")]
+    metrics: Option<PathBuf>,
+    /// Store whole command lines and paths. By default, whatever could be a secret is masked
+    #[arg(long, conflicts_with = "no_cmdline")]
+    cmdline: bool,
+    /// Store no command lines, not even masked ones
     #[arg(long)]
     no_cmdline: bool,
 
-    /// What tells of switches and wake-ups
+    /// How context switches and wake-ups are captured
     #[arg(long, value_name = "METHOD", default_value = "auto", ignore_case = true)]
     capture: Capture,
     /// How user stacks are found
@@ -135,13 +158,16 @@ struct Args {
     /// Do not record wake-ups; run-queue time then counts as blocked
     #[arg(long)]
     no_wakeups: bool,
+    /// Do not record sends, receives and the other calls on sockets
+    #[arg(long)]
+    no_sockets: bool,
     /// Record the waker's stack with each wake-up
     #[arg(long)]
     waker_stacks: bool,
-    /// Sample stacks above so many switches a second on a CPU, or sooner if many are busy; times and wake-ups stay exact [default: 10000]
+    /// Above N context switches a second on a CPU, take only a sample of the stacks; times stay exact [default: 10000]
     #[arg(long, value_name = "N|unlimited", value_parser = rate)]
     max_stack_rate: Option<Rate>,
-    /// Sample running threads too, so many times a second [default: 1000]
+    /// The frequency of on-CPU samples; 1000 if HZ is left out, and 0 turns them off [default: 49]
     #[arg(long, value_name = "HZ", num_args = 0..=1, require_equals = true, default_missing_value = "1000", value_parser = frequency)]
     on_cpu: Option<u32>,
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = counter, help = COUNTERS_HELP)]
@@ -206,23 +232,16 @@ fn counter(text: &str) -> Result<Counter, String> {
         .map_err(|_| format!("choose from {names}"))
 }
 
-/// Under `sudo`, the trace is for the user who called it.
+/// Under `sudo`, the trace and the command are for the user who called it.
 fn sudo_caller() -> Option<(u32, u32)> {
     let id = |name| std::env::var(name).ok()?.parse().ok();
     id("SUDO_UID").zip(id("SUDO_GID")).filter(|_| rustix::process::getuid().is_root())
 }
 
-/// As `--user` takes it. Only a user in `/etc/passwd` gets a home and further groups.
-fn user_name((uid, gid): (u32, u32)) -> String {
-    let (passwd, number) = (std::fs::read_to_string("/etc/passwd"), uid.to_string());
-    let is_listed =
-        passwd.is_ok_and(|all| all.lines().any(|it| it.split(':').nth(2) == Some(&number)));
-    if is_listed { number } else { format!("{uid}:{gid}") }
-}
-
 /// What the command line comes to.
 pub enum Task {
-    Record(Box<Options>),
+    /// With the file for `--metrics`.
+    Record(Box<Options>, Option<PathBuf>),
     Check,
     Print(Vec<u8>),
 }
@@ -257,16 +276,15 @@ pub fn parse() -> Result<Task, clap::Error> {
         );
         return Err(definition().error(ErrorKind::InvalidValue, message));
     }
-    if identity::is_run() {
-        if args.output.as_os_str() == "-" || args.rotate.is_some() {
-            let message = "the summary needs one file; for -o - or --rotate, use `offtrace record`";
-            return Err(definition().error(ErrorKind::ArgumentConflict, message));
-        }
-        // A build that ran as root would leave files that its owner cannot remove.
-        let caller = sudo_caller().filter(|_| !args.command.is_empty());
-        args.user = args.user.or(caller.map(user_name));
+    if identity::is_run() && (args.output.as_os_str() == "-" || args.rotate.is_some()) {
+        let message = "the summary needs one file; for -o - or --rotate, use `offtrace record`";
+        return Err(definition().error(ErrorKind::ArgumentConflict, message));
     }
-    Ok(if args.check { Task::Check } else { Task::Record(args.into_options().into()) })
+    // Only the recorder needs root. A build that had it would leave files that its owner cannot remove.
+    let caller = sudo_caller().filter(|&(uid, _)| uid != 0 && !args.command.is_empty());
+    args.user = args.user.or(caller.map(|(uid, gid)| format!("{uid}:{gid}")));
+    let metrics = args.metrics.take();
+    Ok(if args.check { Task::Check } else { Task::Record(args.into_options().into(), metrics) })
 }
 
 impl Args {
@@ -274,7 +292,7 @@ impl Args {
         let mut options = Options::new(match self {
             Self { all: true, .. } => Target::All,
             Self { import: Some(path), .. } => Target::PerfData(path),
-            Self { cgroup: Some(name), .. } => Target::Cgroup(name),
+            Self { cgroup: Some(name), .. } | Self { pod: Some(name), .. } => Target::Cgroup(name),
             _ if !self.pid.is_empty() => {
                 Target::Processes(self.pid.into_iter().flat_map(|list| list.0).collect())
             }
@@ -296,15 +314,22 @@ impl Args {
         };
         options.stack_size = self.stack_size.unwrap_or(options.stack_size);
         options.buffer_size = self.buffer_size;
-        options.wakeups = !self.no_wakeups;
+        (options.wakeups, options.sockets) = (!self.no_wakeups, !self.no_sockets);
         options.waker_stacks = self.waker_stacks;
         options.max_stack_rate = self.max_stack_rate.map_or(options.max_stack_rate, |rate| rate.0);
         (options.on_cpu_hz, options.counters, options.jit) = (self.on_cpu, self.counters, self.jit);
         (options.user, options.owner) = (self.user, sudo_caller());
         (options.spans, options.triggers) = (self.span, self.trigger);
+        options.labels = self.label;
         options.trigger_focus = self.trigger_focus;
+        options.reason_rules = self.reason_rule;
         options.cooldown = self.cooldown.unwrap_or(options.cooldown);
-        options.command_lines = !self.no_cmdline;
+        options.command_lines = match (self.cmdline, self.no_cmdline) {
+            (true, _) => CommandLines::Whole,
+            (_, true) => CommandLines::Omitted,
+            _ => CommandLines::Masked,
+        };
+        options.flight_memory = self.flight_memory.unwrap_or(options.flight_memory);
         (options.max_size, options.flight_recorder) = (self.max_size, self.flight_recorder);
         (options.rotate, options.keep) = (self.rotate, self.keep);
         options

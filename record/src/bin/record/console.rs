@@ -11,6 +11,7 @@ use offtrace_format::Text;
 use offtrace_record::{Ability, Control, Error, Notice, Options, Output, Totals};
 
 use crate::identity;
+use crate::metrics::Metrics;
 
 /// As with `env` and `timeout`: a status that a command is unlikely to have.
 pub const OWN_FAILURE: u8 = 125;
@@ -34,20 +35,27 @@ pub fn close_output() {
 }
 
 /// Shows notices, and on a terminal a status line, until `finished` disconnects.
-pub fn follow(control: &Control, finished: &Receiver<()>) {
+pub fn follow(control: &Control, mut metrics: Option<Metrics>, finished: &Receiver<()>) {
     let is_live =
         io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let mut has_status = false;
     loop {
         let is_running = finished.recv_timeout(REFRESH) == Err(RecvTimeoutError::Timeout);
         let notices = control.take_notices();
+        if let Some(metrics) = &mut metrics {
+            notices.iter().for_each(|notice| metrics.count(notice));
+            metrics.update(control.totals(), is_running);
+        }
         if has_status && (!is_running || !notices.is_empty()) {
             let _ = io::stderr().write_all(CLEAR_LINE.as_bytes());
         }
         for notice in notices {
             let is_news = matches!(
                 notice,
-                Notice::Dumped(_) | Notice::Triggered { .. } | Notice::SizeReached
+                Notice::Dumped(_)
+                    | Notice::Triggered { .. }
+                    | Notice::StallInCooldown(_)
+                    | Notice::SizeReached
             );
             say(format_args!("{}{notice}", if is_news { "" } else { "warning: " }));
         }

@@ -4,6 +4,7 @@ mod args;
 mod console;
 mod identity;
 mod memory;
+mod metrics;
 mod signals;
 
 use std::os::unix::process::ExitStatusExt;
@@ -13,15 +14,16 @@ use std::time::Duration;
 
 use args::Task;
 use console::OWN_FAILURE;
-use offtrace_record::{Control, Launched, Output, check, record};
+use offtrace_record::{Control, Error, Launched, Options, Output, Target, check, record};
 
 /// After Ctrl-C, which the command got too, it has this long to exit.
 const GRACE: Duration = Duration::from_secs(1);
 
 fn main() -> ExitCode {
     memory::suit_to_limit();
-    let options = match args::parse() {
-        Ok(Task::Record(options)) => options,
+    memory::keep_little_spare();
+    let (options, metrics) = match args::parse() {
+        Ok(Task::Record(options, metrics)) => (options, metrics),
         Ok(Task::Check) => return status(console::list(&check())),
         Ok(Task::Print(text)) => return status(console::print(&text)),
         Err(usage) => {
@@ -29,6 +31,14 @@ fn main() -> ExitCode {
             return status(!usage.use_stderr());
         }
     };
+    let metrics = match metrics.as_deref().map(metrics::Metrics::new).transpose() {
+        Ok(metrics) => metrics,
+        Err(error) => {
+            console::say(format_args!("cannot write the file of --metrics: {error}"));
+            return OWN_FAILURE.into();
+        }
+    };
+    leave_working_directory(&options);
     let control = Control::default();
     if let Err(error) = signals::forward_to(control.clone()) {
         console::say(format_args!("cannot catch signals: {error}"));
@@ -38,7 +48,7 @@ fn main() -> ExitCode {
         let (_running, finished) = channel();
         let control = &control;
         let _ = std::thread::Builder::new()
-            .spawn_scoped(scope, move || console::follow(control, &finished));
+            .spawn_scoped(scope, move || console::follow(control, metrics, &finished));
         record(&options, control)
     });
     match result {
@@ -57,8 +67,25 @@ fn main() -> ExitCode {
         }
         Err(error) => {
             console::report_error(&error, &options);
+            if matches!(error, Error::Stopped) {
+                signals::die_of_the_stop();
+            }
             OWN_FAILURE.into()
         }
+    }
+}
+
+/// A recorder may run for months, and would keep that volume from being unmounted.
+fn leave_working_directory(options: &Options) {
+    let names_a_file_here = match &options.target {
+        Target::Cgroup(name) => name.is_relative() && name.exists(),
+        Target::PerfData(_) => true,
+        _ => !options.command.is_empty() || !options.spans.is_empty(),
+    };
+    let writes_here = matches!(&options.output, Output::File(path) if path.is_relative());
+    if !names_a_file_here && !writes_here {
+        // Staying does no harm to the recording.
+        let _ = std::env::set_current_dir("/");
     }
 }
 

@@ -44,6 +44,17 @@ fn or_exit(block: *mut u8) -> *mut u8 {
     block
 }
 
+/// Once it has freed one large block, as that of the kernel's types, glibc would keep twice as much
+/// free memory in every thread's heap.
+pub fn keep_little_spare() {
+    #[cfg(target_env = "gnu")]
+    for parameter in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        const SPARE_BYTES: libc::c_int = 2 << 20;
+        // SAFETY: it only sets a parameter, before any other thread exists.
+        unsafe { libc::mallopt(parameter, SPARE_BYTES) };
+    }
+}
+
 /// glibc reserves 64 MiB of address space for each thread's heap, which would use a limit up.
 pub fn suit_to_limit() {
     #[cfg(target_env = "gnu")]

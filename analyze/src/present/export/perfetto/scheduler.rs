@@ -1,17 +1,20 @@
 //! Switches and wake-ups as ftrace writes them. Perfetto builds its CPU tracks, thread states and
 //! wake-up graph from nothing else. It sorts them by time itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
 
 use offtrace_format::{Cpu, Nanos, State};
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::occupants::{self, Occupant};
 use crate::base::error::Error;
 use crate::base::ids::{OutsiderIx, ThreadIx};
-use crate::compute::analysis::Analysis;
+use crate::base::interval::Interval;
+use crate::compute::common::analysis::Analysis;
 use crate::ingest::slice::{Actor, Cause, Run, Slice, Wait};
+use crate::model::catalog::Recording;
 
 /// Of a trace that names no kernel, Perfetto takes the states to be those of Linux 4.4.
 const RUNNABLE: i64 = 0;
@@ -114,14 +117,18 @@ struct TaskState {
 
 /// The end of a run. It is one event with the start of the next, so it waits for both sides.
 struct Departure {
-    thread: ThreadIx,
+    occupant: Occupant,
     state: Option<i64>,
-    /// `Some(None)` is that no selected thread follows at once.
-    next: Option<Option<ThreadIx>>,
+    next: Option<Occupant>,
 }
 
 struct Scheduler<'a> {
     analysis: &'a Analysis<'a>,
+    recording: &'a Recording,
+    /// What stands for the time between the runs that are known.
+    gap: Occupant,
+    /// The segment's runs of threads that are not exported, for each CPU in time order.
+    others: FxHashMap<Cpu, VecDeque<(Interval, Occupant)>>,
     departures: BTreeMap<(Cpu, Nanos), Departure>,
     of_threads: FxHashMap<ThreadIx, (Cpu, Nanos)>,
     busy_until: FxHashMap<Cpu, Nanos>,
@@ -131,17 +138,33 @@ struct Scheduler<'a> {
 
 /// For one recording. A thread's states have no holes, so the filters on waits do not apply.
 pub fn write(analysis: &Analysis, out: &mut dyn Write) -> Result<(), Error> {
-    let (departures, of_threads, busy_until, named) = Default::default();
-    let mut scheduler = Scheduler { analysis, departures, of_threads, busy_until, named, out };
+    let Some(recording) = analysis.catalog.recordings.values().next() else { return Ok(()) };
+    let (others, departures, of_threads, busy_until, named) = Default::default();
+    let gap = occupants::gap(analysis.catalog, recording);
+    let mut scheduler = Scheduler {
+        analysis,
+        recording,
+        gap,
+        others,
+        departures,
+        of_threads,
+        busy_until,
+        named,
+        out,
+    };
     analysis.model.scan_forward(|segment| {
-        Ok(analysis.selection.unfiltered_slices(segment).try_for_each(|slice| match slice {
+        scheduler.others = occupants::others(analysis, segment);
+        analysis.selection.unfiltered_slices(segment).try_for_each(|slice| match slice {
             Slice::Run(run) => scheduler.run(run),
             Slice::Wait(wait) => scheduler.wait(&wait),
             Slice::Unknown(lost, _) => scheduler.depart(lost.thread, PARKED).map(drop),
-        })?)
+        })?;
+        let mut cpus = Vec::from_iter(scheduler.others.keys().copied());
+        cpus.sort_unstable();
+        Ok(cpus.into_iter().try_for_each(|cpu| scheduler.run_others(cpu, Nanos::MAX))?)
     })?;
-    for (at, Departure { thread, state, next }) in std::mem::take(&mut scheduler.departures) {
-        scheduler.switch(at, Some((thread, state.unwrap_or(RUNNABLE))), next.flatten())?;
+    for (at, Departure { occupant, state, next }) in std::mem::take(&mut scheduler.departures) {
+        scheduler.switch(at, occupant, state.unwrap_or(RUNNABLE), next.unwrap_or(gap))?;
     }
     Ok(())
 }
@@ -162,41 +185,68 @@ fn codes(wait: &Wait) -> (i64, i32) {
 impl Scheduler<'_> {
     fn run(&mut self, Run { thread, time, cpu }: Run) -> io::Result<()> {
         self.depart(thread, RUNNABLE)?;
-        let busy_until = cpu.and_then(|cpu| self.busy_until.get(&cpu).copied());
-        let start = time.start.max(busy_until.unwrap_or_default());
-        let Some(cpu) = cpu.filter(|_| start < time.end) else { return Ok(()) };
-        let follows = busy_until == Some(start);
-        if let Some(end) = busy_until {
-            self.complete((cpu, end), |last| last.next = Some(follows.then_some(thread)))?;
+        let Some(cpu) = cpu else { return Ok(()) };
+        self.run_others(cpu, time.start)?;
+        if !self.occupy(cpu, time, Occupant::Thread(thread))? {
+            return Ok(());
         }
-        if !follows {
-            self.switch((cpu, start), None, Some(thread))?;
-        }
-        self.departures.insert((cpu, time.end), Departure { thread, state: None, next: None });
-        self.busy_until.insert(cpu, time.end);
         self.of_threads.insert(thread, (cpu, time.end));
         let catalog = self.analysis.catalog;
         let is_last = time.end == catalog.threads[thread].observed.end;
-        if is_last && time.end < catalog.recording_of(thread).analyzed().end {
+        if is_last && time.end < self.recording.analyzed().end {
             self.depart(thread, DEAD)?;
             // Otherwise the next owner of its tid would be the same thread.
-            let freed = Some(self.task(Some(thread)));
-            self.put(thread, (cpu, time.end + Nanos(1)), Event { freed, ..Event::default() })?;
+            let freed = Some(self.task(Occupant::Thread(thread), cpu));
+            self.put((cpu, time.end + Nanos(1)), Event { freed, ..Event::default() })?;
         }
         Ok(())
     }
 
+    /// Writes what is known of other threads on a CPU, up to a time.
+    fn run_others(&mut self, cpu: Cpu, until: Nanos) -> io::Result<()> {
+        while let Some(runs) = self.others.get_mut(&cpu)
+            && runs.front().is_some_and(|(time, _)| time.start < until)
+            && let Some((time, occupant)) = runs.pop_front()
+        {
+            self.occupy(cpu, Interval { end: time.end.min(until), ..time }, occupant)?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether any of the time was still free.
+    fn occupy(&mut self, cpu: Cpu, time: Interval, occupant: Occupant) -> io::Result<bool> {
+        let (gap, busy_until) = (self.gap, self.busy_until.get(&cpu).copied());
+        let free_since = busy_until.unwrap_or(self.recording.analyzed().start);
+        let start = time.start.max(free_since);
+        if start >= time.end {
+            return Ok(false);
+        }
+        let next = if start == free_since { occupant } else { gap };
+        match busy_until {
+            Some(end) => self.complete((cpu, end), |last| last.next = Some(next))?,
+            None => self.switch((cpu, free_since), Occupant::Idle, RUNNABLE, next)?,
+        }
+        if start > free_since {
+            let state = if gap == Occupant::Idle { RUNNABLE } else { PARKED };
+            self.switch((cpu, start), gap, state, occupant)?;
+        }
+        // What the others do next is not exported.
+        let state = (!matches!(occupant, Occupant::Thread(_))).then_some(PARKED);
+        self.departures.insert((cpu, time.end), Departure { occupant, state, next: None });
+        self.busy_until.insert(cpu, time.end);
+        Ok(true)
+    }
+
     fn wait(&mut self, wait: &Wait) -> io::Result<()> {
         let (catalog, (bits, state)) = (self.analysis.catalog, codes(wait));
-        let (Task { comm, tid }, cpu) =
-            (self.task(Some(wait.thread)), wait.cpu.map_or(Cpu(0), Cpu::from));
+        let cpu = wait.cpu.map_or(Cpu(0), Cpu::from);
+        let Task { comm, tid } = self.task(Occupant::Thread(wait.thread), cpu);
         let creator = catalog.threads[wait.thread].creator.filter(|_| !wait.is_cut_at_start);
         let waker = match self.depart(wait.thread, bits)? {
             false if wait.cause == Cause::Queued && creator.is_some() => creator.map(Actor::Thread),
             has_switched => {
                 if !has_switched {
-                    let timestamp =
-                        Some(catalog.recording_of(wait.thread).since_start(wait.start).0);
+                    let timestamp = Some(self.recording.since_start(wait.start).0);
                     let task_state = Some(TaskState { comm, tid, state });
                     self.write(Packet { timestamp, task_state, ..Packet::default() })?;
                 }
@@ -210,15 +260,15 @@ impl Scheduler<'_> {
             && self.named.insert(at)
         {
             let rename = Some(Rename { tid, comm: catalog.outsider(at).comm.to_string() });
-            self.put(wait.thread, (cpu, wait.ready), Event { tid, rename, ..Event::default() })?;
+            self.put((cpu, wait.ready), Event { tid, rename, ..Event::default() })?;
         }
         let flags = match waker {
             Actor::Timer | Actor::HardInterrupt => IN_HARD_INTERRUPT,
             Actor::SoftInterrupt => IN_SOFT_INTERRUPT,
             _ => 0,
         };
-        let waking = Some(self.task(Some(wait.thread)));
-        self.put(wait.thread, (cpu, wait.ready), Event { tid, flags, waking, ..Event::default() })
+        let waking = Some(self.task(Occupant::Thread(wait.thread), cpu));
+        self.put((cpu, wait.ready), Event { tid, flags, waking, ..Event::default() })
     }
 
     /// Returns whether a run of the thread came before.
@@ -230,47 +280,43 @@ impl Scheduler<'_> {
     fn complete(&mut self, at: (Cpu, Nanos), learn: impl FnOnce(&mut Departure)) -> io::Result<()> {
         let Some(departure) = self.departures.get_mut(&at) else { return Ok(()) };
         learn(departure);
-        let Departure { thread, state: Some(state), next: Some(next) } = *departure else {
+        let Departure { occupant, state: Some(state), next: Some(next) } = *departure else {
             return Ok(());
         };
         self.departures.remove(&at);
-        self.switch(at, Some((thread, state)), next)
+        self.switch(at, occupant, state, next)
     }
 
-    /// What was not recorded is taken for the idle task.
     fn switch(
         &mut self,
         at: (Cpu, Nanos),
-        prev: Option<(ThreadIx, i64)>,
-        next: Option<ThreadIx>,
+        prev: Occupant,
+        prev_state: i64,
+        next: Occupant,
     ) -> io::Result<()> {
-        let (prev, state) = prev.unzip();
-        let ([from, to], Some(thread)) = ([prev, next].map(|it| self.task(it)), prev.or(next))
-        else {
+        if [prev, next] == [Occupant::Idle; 2] {
             return Ok(());
-        };
+        }
+        let [from, to] = [prev, next].map(|occupant| self.task(occupant, at.0));
         let switch = Switch {
             prev_comm: from.comm,
             prev_tid: from.tid,
             prev_priority: DEFAULT_PRIORITY,
-            prev_state: state.unwrap_or(RUNNABLE),
+            prev_state,
             next_comm: to.comm,
             next_tid: to.tid,
             next_priority: DEFAULT_PRIORITY,
         };
-        self.put(thread, at, Event { tid: from.tid, switch: Some(switch), ..Event::default() })
+        self.put(at, Event { tid: from.tid, switch: Some(switch), ..Event::default() })
     }
 
-    fn task(&self, thread: Option<ThreadIx>) -> Task {
-        match thread.map(|at| &self.analysis.catalog.threads[at]) {
-            Some(thread) => Task { comm: thread.comm.to_string(), tid: thread.tid.0 },
-            None => Task { comm: "swapper".into(), tid: 0 },
-        }
+    fn task(&self, occupant: Occupant, cpu: Cpu) -> Task {
+        let (comm, tid) = occupant.name_and_tid(self.analysis.catalog, cpu);
+        Task { comm, tid }
     }
 
-    /// The time is on the clock of that thread's recording.
-    fn put(&mut self, thread: ThreadIx, (cpu, time): (Cpu, Nanos), event: Event) -> io::Result<()> {
-        let timestamp = self.analysis.catalog.recording_of(thread).since_start(time).0;
+    fn put(&mut self, (cpu, time): (Cpu, Nanos), event: Event) -> io::Result<()> {
+        let timestamp = self.recording.since_start(time).0;
         let bundle = Bundle { cpu: cpu.0, event: Some(Event { timestamp, ..event }) };
         self.write(Packet { bundle: Some(bundle), ..Packet::default() })
     }

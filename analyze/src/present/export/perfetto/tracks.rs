@@ -7,10 +7,11 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::base::error::Error;
-use crate::base::ids::{Position, ProcessIx, StackIx, ThreadIx};
+use crate::base::ids::{List, Position, ProcessIx, RecordingIx, StackIx, ThreadIx};
 use crate::base::interval::Interval;
-use crate::compute::activity::{Activity, LOST};
-use crate::compute::analysis::Analysis;
+use crate::compute::common::activity::{Activity, LOST};
+use crate::compute::common::analysis::Analysis;
+use crate::compute::requests::joins::{JoinedCall, TurnEnd};
 use crate::ingest::slice::{Actor, Cause, Slice, Wait};
 use crate::present::phrases::joined;
 
@@ -117,17 +118,23 @@ struct ThreadTrack {
 
 struct Timeline<'a> {
     analysis: &'a Analysis<'a>,
-    /// The wall clock at time 0.
-    origin: Nanos,
+    /// When each recording starts on the time axis.
+    starts: List<RecordingIx, Nanos>,
     stacks: FxHashMap<(Cause, Option<StackIx>), u64>,
     flows: u64,
     out: &'a mut dyn Write,
 }
 
-pub fn write(analysis: &Analysis, origin: Nanos, out: &mut dyn Write) -> Result<(), Error> {
-    let mut timeline = Timeline { analysis, origin, stacks: FxHashMap::default(), flows: 0, out };
+pub fn write(
+    analysis: &Analysis,
+    starts: List<RecordingIx, Nanos>,
+    calls: &[JoinedCall],
+    out: &mut dyn Write,
+) -> Result<(), Error> {
+    let mut timeline = Timeline { analysis, starts, stacks: FxHashMap::default(), flows: 0, out };
     timeline.put(Packet { flags: STATE_CLEARED, ..Packet::default() })?;
     timeline.declare_tracks()?;
+    calls.iter().try_for_each(|call| timeline.add_call(call))?;
     analysis.each_slice(|slice| Ok(timeline.add(slice)?))
 }
 
@@ -164,7 +171,12 @@ impl Timeline<'_> {
                 } else {
                     String::new()
                 };
-                let name = format!("{host}{}", catalog.process_name(process));
+                let pod = process
+                    .container
+                    .as_ref()
+                    .map(|own| format!(" in {}", own.group()))
+                    .unwrap_or_default();
+                let name = format!("{host}{}{pod}", catalog.process_name(process));
                 self.declare(match owns_pid {
                     true => Track {
                         id: parent,
@@ -185,6 +197,49 @@ impl Timeline<'_> {
             })?;
         }
         Ok(())
+    }
+
+    /// A flow to the other host, and one back.
+    fn add_call(&mut self, JoinedCall { call, served }: &JoinedCall) -> io::Result<()> {
+        let is_shown = |end: &TurnEnd| {
+            self.analysis.selection.has_thread(end.thread)
+                && end.time.within(self.analysis.catalog.recording_of(end.thread).window)
+                    == end.time
+        };
+        if !is_shown(call) || !is_shown(served) {
+            return Ok(());
+        }
+        for (name, from, sent, to, arrived) in [
+            ("request", call, call.time.start, served, served.time.start),
+            ("answer", served, served.time.end, call, call.time.end),
+        ] {
+            self.flows += 1;
+            let flow = Some(self.flows);
+            // Perfetto draws no flow that the clocks' error makes run backwards.
+            let leads =
+                self.timestamp(from.thread, sent) - (self.timestamp(to.thread, arrived) - Nanos(1));
+            self.event(
+                from.thread,
+                sent - leads,
+                TrackEvent { kind: INSTANT, flow, ..named(&format!("{name} sent")) },
+            )?;
+            self.event(
+                to.thread,
+                arrived,
+                TrackEvent {
+                    kind: INSTANT,
+                    ended_flow: flow,
+                    ..named(&format!("{name} received"))
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    fn timestamp(&self, thread: ThreadIx, time: Nanos) -> Nanos {
+        let catalog = self.analysis.catalog;
+        self.starts[catalog.process_of(thread).recording]
+            + catalog.recording_of(thread).since_start(time)
     }
 
     fn add(&mut self, slice: Slice) -> io::Result<()> {
@@ -265,8 +320,7 @@ impl Timeline<'_> {
     }
 
     fn event(&mut self, thread: ThreadIx, time: Nanos, event: TrackEvent) -> io::Result<()> {
-        let timestamp =
-            Some((self.analysis.catalog.recording_of(thread).unix_time(time) - self.origin).0);
+        let timestamp = Some(self.timestamp(thread, time).0);
         let event = Some(TrackEvent { track: thread_track(thread), ..event });
         self.put(Packet { timestamp, event, flags: NEEDS_STATE, ..Packet::default() })
     }

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::markup::escape;
 use super::page::{Block, Cell, Page, Table};
-use super::text::{ARROW, cell_text, is_numeric};
+use super::text::{cell_text, is_numeric};
+use crate::base::words::ARROW;
 use crate::base::words::shortened;
 
 /// These bound the page's size, whatever the names are.
@@ -29,15 +30,20 @@ const SCRIPTS: &[(&str, &str)] = &scripts![
     "findings",
     "flame",
     "heading",
+    "heat_map",
     "main",
     "paint",
     "picks",
+    "region",
+    "requests",
     "rows",
+    "search",
     "selection",
     "state",
     "table",
     "tables",
     "timeline",
+    "waterfall",
     "words"
 ];
 
@@ -45,6 +51,10 @@ pub struct Document {
     pub title: String,
     pub above_findings: Vec<Block>,
     pub below_findings: Vec<Block>,
+    /// The slowest spans against the usual ones.
+    pub spans: Vec<Block>,
+    /// Empty without goroutines or async tasks.
+    pub tasks: Vec<Block>,
     /// They are about all of the report, whatever is selected in it.
     pub appendices: Vec<(&'static str, Vec<Block>)>,
     /// What the scripts draw from.
@@ -60,6 +70,8 @@ pub fn write(document: &Document, out: &mut dyn Write) -> io::Result<()> {
             "style" => write!(out, "{}", include_str!("report.css"))?,
             "above" => write_page(&document.above_findings, out)?,
             "below" => write_page(&document.below_findings, out)?,
+            "spans" => write_page(&document.spans, out)?,
+            "tasks" => write_page(&document.tasks, out)?,
             "appendices" => {
                 for (name, page) in &document.appendices {
                     writeln!(out, "<details><summary>{name}</summary>")?;
@@ -98,6 +110,17 @@ fn write_page(page: &Page, out: &mut dyn Write) -> io::Result<()> {
                     "<p{class}>{}</p>",
                     escape(&shortened(note, 4 * MAX_TEXT_CHARACTERS))
                 )?;
+            }
+            Block::Item(label, text) => {
+                writeln!(
+                    out,
+                    "<p>{label} {}</p>",
+                    escape(&shortened(text, 4 * MAX_TEXT_CHARACTERS))
+                )?;
+            }
+            Block::Branch(depth, text) => {
+                let text = shortened(text, 4 * MAX_TEXT_CHARACTERS);
+                writeln!(out, "<p>{}{}</p>", "└&emsp;".repeat(*depth), escape(&text))?;
             }
             Block::Line(line) => {
                 writeln!(

@@ -1,5 +1,6 @@
 //! The findings of a summary: as sentences for people, and as a table for programs.
 
+mod advice;
 pub mod cause;
 pub mod evidence;
 pub mod sentence;
@@ -7,22 +8,19 @@ pub mod sentence;
 use serde_json::json;
 
 use crate::base::words::counted;
-use crate::compute::analysis::Analysis;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::pools::Pools;
 use crate::compute::findings::finding::{Detail, Finding};
-use crate::compute::objects::short_name;
-use crate::compute::pools::Pools;
-use crate::present::naming;
 use crate::present::render::page::{Block, Cell, TableOf};
+use crate::present::views::commands::Commands;
 
 const MAX_SHOWN: usize = 3;
-const MAX_CYCLE_SHOWN: usize = 6;
 
 pub struct Findings<'a> {
     pub analysis: &'a Analysis<'a>,
     pub pools: &'a Pools,
     pub findings: &'a [Finding],
-    /// The inputs, as they are typed in a shell.
-    pub inputs: &'a str,
+    pub commands: Commands<'a>,
 }
 
 impl Findings<'_> {
@@ -30,7 +28,9 @@ impl Findings<'_> {
         let catalog = self.analysis.catalog;
         let tid = |thread| catalog.threads[thread].tid.0;
         let cycle = |finding: &Finding| match &finding.detail {
-            Detail::Cycle(links) => Cell::Json(links.iter().map(|link| tid(link.thread)).collect()),
+            Detail::Cycle(members, _) => Cell::Json(
+                members.iter().filter_map(|&member| Some(catalog.tid_of(member)?.0)).collect(),
+            ),
             _ => Cell::Empty,
         };
         TableOf::new("findings", self.findings)
@@ -39,7 +39,7 @@ impl Findings<'_> {
             .data("cost_ns", |finding| finding.cost)
             .data("victims", |it| Cell::Json(it.victims.iter().map(|&at| tid(at)).collect()))
             .data("cause", |finding| Cell::Json(cause::json(self.analysis, finding)))
-            .data("next", |finding| evidence::command(catalog, finding, self.inputs))
+            .data("next", |finding| evidence::command(self.analysis, finding, self.commands))
             .data("cycle", cycle)
             .data("count", |finding| finding.count)
             .data("longest_ns", |finding| finding.longest.time.length())
@@ -50,30 +50,19 @@ impl Findings<'_> {
     pub fn notes(&self) -> Vec<Block> {
         let mut notes = Vec::new();
         for (rank, finding) in (1..).zip(self.findings).take(MAX_SHOWN) {
-            let text = sentence::of(self.analysis, self.pools, finding);
-            notes.push(Block::Note(format!("{rank}. [{}] {text}", finding.kind.name())));
-            notes.extend(self.cycle(finding).map(Block::Line));
-            notes.push(Block::Line(evidence::command(self.analysis.catalog, finding, self.inputs)));
+            let heading = |text| Block::Note(format!("{rank}. [{}] {text}", finding.kind.name()));
+            let evidence = evidence::command(self.analysis, finding, self.commands);
+            let [fact, cause, advice] = sentence::lines(self.analysis, self.pools, finding);
+            notes.extend([
+                heading(fact),
+                Block::Item("Cause:", cause),
+                Block::Item("Try:", advice),
+            ]);
+            notes.push(Block::Line(format!("Evidence: {evidence}")));
         }
         let smaller = self.findings.len().saturating_sub(MAX_SHOWN);
         let text = || format!("{}: see --format json.", counted(smaller, "smaller finding"));
         notes.extend((smaller > 0).then(|| Block::Note(text())));
         notes
-    }
-
-    /// Where each thread of a deadlock stands.
-    pub fn cycle(&self, finding: &Finding) -> impl Iterator<Item = String> {
-        let links = if let Detail::Cycle(links) = &finding.detail { &links[..] } else { &[] };
-        let catalog = self.analysis.catalog;
-        links.iter().take(MAX_CYCLE_SHOWN).map(move |link| {
-            let thread = &catalog.threads[link.thread];
-            let lock = link.object.map(|object| short_name(catalog, thread.process, object));
-            let place = naming::place(self.analysis, link.kind);
-            format!(
-                "{} waits for {}{place}",
-                thread.comm.to_utf8(),
-                lock.unwrap_or("a lock".into())
-            )
-        })
     }
 }

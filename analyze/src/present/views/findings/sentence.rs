@@ -1,19 +1,25 @@
-//! A finding in one sentence: who suffered, at what cost, and why.
+//! A finding in words: who suffered at what cost, why, and what to try.
 
 use indexmap::IndexMap;
 use offtrace_format::Nanos;
 
+use super::advice;
 use super::cause::object;
 use crate::base::ids::{PoolIx, ThreadIx};
 use crate::base::words::{counted, grouped};
-use crate::compute::analysis::Analysis;
 use crate::compute::causes::chain::{Chain, Link, Root};
-use crate::compute::findings::finding::{Detail, Explanation, Finding, Kind, Origin};
-use crate::compute::objects::peer_name;
-use crate::compute::pools::Pools;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::objects::peer_name;
+use crate::compute::common::places::running_place;
+use crate::compute::common::pods;
+use crate::compute::common::pools::Pools;
+use crate::compute::findings::finding::{
+    Detail, Explanation, Finding, Kind, Origin, SlowRequestFacts,
+};
 use crate::compute::why::step::Head;
 use crate::ingest::clues::Quota;
 use crate::ingest::slice::{Actor, Object};
+use crate::model::sockets::is_client;
 use crate::present::naming;
 use crate::present::phrases::goes_on;
 use crate::stacks::classify::reasons::ReasonIx;
@@ -28,28 +34,144 @@ struct Sentence<'a> {
     finding: &'a Finding,
 }
 
-pub fn of(analysis: &Analysis, pools: &Pools, finding: &Finding) -> String {
+/// The fact, the cause and the advice.
+pub fn lines(analysis: &Analysis, pools: &Pools, finding: &Finding) -> [String; 3] {
+    worded_lines(analysis, pools, finding).unwrap_or_else(|| {
+        let sentence = Sentence { analysis, pools, finding };
+        [sentence.fact(""), sentence.cause(), advice::of(analysis, finding).into()]
+            .map(|line| line + ".")
+    })
+}
+
+/// Those of a finding that its detector has put into words.
+fn worded_lines(analysis: &Analysis, pools: &Pools, finding: &Finding) -> Option<[String; 3]> {
+    let worded_fact = || finding.words()?.fact.clone();
     let sentence = Sentence { analysis, pools, finding };
-    let worst = pools.of(finding.longest.thread);
-    let (text, others): (_, Vec<ThreadIx>) = match &finding.detail {
-        Detail::Cycle(links) => (sentence.deadlock(links), finding.victims[links.len()..].to_vec()),
-        _ => {
-            let (own, others) =
-                finding.victims.iter().partition::<Vec<_>, _>(|&&at| pools.of(at) == worst);
-            (sentence.trouble(&sentence.threads(&own)), others)
-        }
+    let plain_fact = || finding.last_step.as_ref().map(|_| sentence.fact(&sentence.why()));
+    let fact = finding.requests.as_deref().map(fact).or_else(worded_fact).or_else(plain_fact)?;
+    let own_cause = |finding: &Finding| {
+        let why = || Sentence { analysis, pools, finding }.why();
+        let worded = finding.words().filter(|words| !words.cause.is_empty());
+        let worded = worded
+            .map(|words| words.cause.clone() + &words.adds_chain.then(why).unwrap_or_default());
+        let sentences = Vec::from_iter(
+            worded.into_iter().chain(finding.last_step.as_ref().map(|step| step.cause.clone())),
+        );
+        (!sentences.is_empty()).then(|| sentences.join(". ") + ".")
     };
-    match (finding.kind, sentence.threads(&others)) {
-        _ if others.is_empty() => format!("{text}."),
-        (Kind::Deadlock, others) => format!("{text}; queued behind them: {others}."),
-        (_, others) => format!("{text}; also held up: {others}."),
+    let calls = Vec::from_iter(std::iter::successors(Some(finding), |caller| {
+        caller.words()?.in_callee.as_ref()
+    }));
+    let mut cause = own_cause(finding)?;
+    // Of a long chain of calls, the first and the last are told.
+    let resumed = calls.len().saturating_sub(2).max(1);
+    for (depth, callee) in calls.iter().enumerate().skip(resumed) {
+        let lead = if depth == resumed && depth > 1 {
+            "Further down the chain of calls"
+        } else {
+            "In that service"
+        };
+        let text = own_cause(callee)?;
+        let (first, rest) = text.split_at(text.chars().next().map_or(0, char::len_utf8));
+        cause += &format!(" {lead}, {}{rest}", first.to_lowercase());
     }
+    let last = calls.last()?;
+    let advice = last
+        .last_step
+        .as_ref()
+        .and_then(|step| step.advice.clone())
+        .or_else(|| Some(last.words()?.advice.clone()));
+    Some([fact + ".", cause, advice.unwrap_or_else(|| advice::of(analysis, last).into()) + "."])
+}
+
+fn fact(facts: &SlowRequestFacts) -> String {
+    let SlowRequestFacts { count, all_count, unanswered, median, share, ref doing, .. } = *facts;
+    let (program, address) = (facts.program.to_utf8(), facts.address.to_utf8());
+    let port =
+        address.rsplit_once(':').map(|(_, port)| port).filter(|port| port.parse::<u16>().is_ok());
+    let service =
+        port.map_or(format!("{program} on {address}"), |port| format!("{program} on port {port}"));
+    let service = service
+        + &facts
+            .host
+            .as_ref()
+            .map(|host| format!(" of host {}", host.to_utf8()))
+            .unwrap_or_default();
+    let which = match count {
+        _ if count == all_count && count > 1 => {
+            format!("All {} requests to {service} are slow: median", grouped(count))
+        }
+        1 => format!("1 of {} to {service} is slow:", counted(all_count, "request")),
+        _ => format!(
+            "{} of {} requests to {service} are slow: median",
+            grouped(count),
+            grouped(all_count)
+        ),
+    };
+    let unanswered = if unanswered > 0 {
+        format!("; {} got no answer", grouped(unanswered))
+    } else {
+        String::new()
+    };
+    format!("{which} {median}, {:.0}% of it {doing}{unanswered}", share * 100.0)
+}
+
+pub fn of(analysis: &Analysis, pools: &Pools, finding: &Finding) -> String {
+    let [fact, cause, advice] = lines(analysis, pools, finding);
+    format!("{fact} Cause: {cause} Try: {advice}")
 }
 
 impl Sentence<'_> {
-    fn trouble(&self, who: &str) -> String {
-        let Finding { kind, detail, place, .. } = self.finding;
-        let (amount, why) = (self.amount(), self.why());
+    /// `why` follows the trouble itself.
+    fn fact(&self, why: &str) -> String {
+        let worst = self.pools.of(self.finding.longest.thread);
+        let (own, others) =
+            self.finding.victims.iter().partition::<Vec<_>, _>(|&&at| self.pools.of(at) == worst);
+        let text = self.trouble(&self.threads(&own), why);
+        if others.is_empty() {
+            text
+        } else {
+            format!("{text}; also held up: {}", self.threads(&others))
+        }
+    }
+
+    /// As a sentence of its own.
+    fn cause(&self) -> String {
+        let why = self.why();
+        let leads = [
+            (", because its holder ", "Its holder "),
+            (", because ", ""),
+            (", held by ", "It was held by "),
+            (", behind ", "It waited behind "),
+            (", for ", "It waited for "),
+            (", with no one cause", "No single cause accounts for a quarter of that time"),
+            ("; the ", "The "),
+            ("; without ", "Without "),
+            ("; ", ""),
+        ];
+        let told =
+            leads.iter().find_map(|(lead, own)| Some(format!("{own}{}", why.strip_prefix(lead)?)));
+        match (self.finding.kind, &self.finding.detail) {
+            (_, Detail::Quota(_) | Detail::Periodic(_)) => "Its cgroup used up its CPU quota, and the kernel stopped it until the next period".into(),
+            (_, Detail::Busy) => "One long handler, or more work than one thread can do".into(),
+            (Kind::CpuContention, _) if self.analysis.model.counts.may_lack_quotas() => {
+                "Busy CPUs, or a quota that the recorder's container hides; record with --capture ebpf, or from the host, to tell".into()
+            }
+            (Kind::Disk, _) => "The call blocks until the device has finished".into(),
+            (Kind::Memory, _) => "Its pages were not in memory when it needed them".into(),
+            _ => told.unwrap_or("Its own call blocked, and no recorded thread ended the wait".into()),
+        }
+    }
+
+    fn trouble(&self, who: &str, why: &str) -> String {
+        let Finding { detail, place, .. } = self.finding;
+        let kind = &self
+            .finding
+            .last_step
+            .as_ref()
+            .and_then(|step| step.former_kind)
+            .unwrap_or(self.finding.kind);
+        let amount = self.amount();
         let at = place.map(|link| naming::place(self.analysis, link.kind)).unwrap_or_default();
         let reason = place.map(|link| self.analysis.reason(link.kind));
         let named = || {
@@ -58,15 +180,15 @@ impl Sentence<'_> {
         let on = || named().map(|name| format!(" on {name}")).unwrap_or_default();
         match (kind, detail) {
             (_, Detail::Quota(quota)) => {
-                format!("{who} lost {amount} to throttling by {}", quota_text(quota))
+                format!("{who} lost {amount} to throttling by {}", quota_text(self.analysis, quota))
             }
             (_, Detail::Periodic(period)) => format!(
                 "{who} waited {amount} for a CPU, until the same point in every {period}, so probably \
                  throttled by a cgroup's quota; the trace cannot name it, but cpu.stat can"
             ),
-            (_, Detail::Busy) => format!(
-                "The event loop of {who} ran for {amount} without waiting for events: one long handler, or more work than it can do"
-            ),
+            (_, Detail::Busy) => {
+                format!("The event loop of {who} ran for {amount} without waiting for events")
+            }
             (_, Detail::Span) if place.is_some() => {
                 format!("A span of {who} took {amount}, and waited longest{at}{why}")
             }
@@ -78,7 +200,10 @@ impl Sentence<'_> {
                 )
             }
             (Kind::PoolExhausted, _) => {
-                format!("{who} waited {amount}{at} for another of them to give something back{why}")
+                format!("{who} waited {amount}{at} for a free entry of a pool that they share{why}")
+            }
+            (Kind::CpuContention, _) if self.analysis.model.counts.may_lack_quotas() => {
+                format!("{who} waited {amount} on the run queue")
             }
             (Kind::CpuContention, _) => {
                 format!("{who} waited {amount} on the run queue for a CPU{why}")
@@ -115,22 +240,6 @@ impl Sentence<'_> {
             }
             _ => format!("{who} waited {amount}{at}{why}"),
         }
-    }
-
-    fn deadlock(&self, links: &[Link]) -> String {
-        let lock = |link: &Link| object(self.analysis, *link).unwrap_or("a lock".into());
-        let member = |(place, link): (usize, &Link)| {
-            let (name, held) =
-                (self.thread(link.thread), lock(&links[(place + links.len() - 1) % links.len()]));
-            match links.len() {
-                1 => format!("{name} wants {held}, which it holds itself"),
-                _ => format!("{name} holds {held} and wants {}", lock(link)),
-            }
-        };
-        let mut members = Vec::from_iter(links.iter().enumerate().take(2 * MAX_NAMED).map(member));
-        let more = links.len() - members.len();
-        members.extend((more > 0).then(|| format!("so do {more} more")));
-        format!("Deadlock for at least {}: {}", self.finding.cost, members.join(", and "))
     }
 
     fn amount(&self) -> String {
@@ -192,15 +301,25 @@ impl Sentence<'_> {
     /// The words between the trouble and the head of its chain.
     fn lead(&self, chain: &Chain) -> String {
         let is_lock = self.is_on_a_lock(chain);
+        let through = match chain
+            .next_wait
+            .filter(|_| self.finding.requests.is_some())
+            .map(|kind| self.analysis.reason(kind))
+        {
+            Some(ReasonIx::PIPE) => " while that was blocked on a pipe",
+            Some(ReasonIx::NETWORK) => " while that waited on a socket",
+            Some(ReasonIx::CHILD) => " while that waited for a child process",
+            _ => "",
+        };
         match (chain.next, &chain.root) {
             (Some(next), _) if is_lock && head(chain) == Some(next) => {
                 ", because its holder ".into()
             }
             (Some(next), _) if is_lock => {
-                format!(", held by {}, because ", self.thread(next))
+                format!(", held by {}{through}, because ", self.thread(next))
             }
             (Some(next), _) if head(chain) != Some(next) => {
-                format!(", behind {}, because ", self.thread(next))
+                format!(", behind {}{through}, because ", self.thread(next))
             }
             (None, &Root::Blocked(_, _, Some(_))) if is_lock => ", because its holder was ".into(),
             (None, Root::Blocked(_, Head::StillWaiting, _)) if is_lock => "; ".into(),
@@ -230,11 +349,16 @@ impl Sentence<'_> {
         };
         Some(match (&chain.root, chain.next) {
             (&Root::Running(thread, seen_in), _) => {
-                let place = seen_in.map(|kind| naming::place(analysis, kind));
+                let place =
+                    seen_in.and_then(|kind| kind.stack).map(|stack| running_place(analysis, stack));
                 format!("{} was running{}", culprit(thread), place.unwrap_or_default())
             }
-            (&Root::Runnable(_, Some(actor)), None) => format!("{} had it", rival(actor)),
-            (Root::Runnable(_, None), None) => "the trace does not show who had it".into(),
+            (&Root::Runnable(_, Some(actor)), None) => {
+                format!("{} was using the CPU", rival(actor))
+            }
+            (Root::Runnable(_, None), None) => {
+                "the trace does not show what was using the CPU".into()
+            }
             (&Root::Runnable(link, actor), Some(_)) => {
                 let behind = actor.map(|actor| format!(" behind {}", actor_name(actor)));
                 format!(
@@ -244,10 +368,13 @@ impl Sentence<'_> {
                 )
             }
             (Root::Throttled(link, quota), _) => {
-                format!("{} was throttled by {}", culprit(link.thread), quota_text(quota))
+                format!("{} was throttled by {}", culprit(link.thread), quota_text(analysis, quota))
             }
             (Root::Blocked(..), None) if matches!(origin, Origin::Stuck(_)) => {
                 "the lock names no owner, so the trace cannot tell who holds it".into()
+            }
+            (&Root::Blocked(link, Head::Timer, actor), None) if self.asks_a_server(link) => {
+                format!("{}, which did not answer before a timeout", self.far_end(link, actor)?)
             }
             (&Root::Blocked(link, _, actor), None) => self.far_end(link, actor)?,
             (&Root::Blocked(link, head, actor), Some(_)) => {
@@ -279,6 +406,10 @@ impl Sentence<'_> {
         let peer =
             link.socket.map(|socket| peer_name(self.analysis.catalog, link.thread, socket).0);
         peer.or_else(|| Some(naming::actor(self.analysis, actor?)))
+    }
+
+    fn asks_a_server(&self, link: Link) -> bool {
+        link.socket.is_some_and(|socket| is_client(self.analysis.catalog.sockets.get(socket)))
     }
 
     /// An address or a descriptor's number tells a reader nothing.
@@ -322,11 +453,11 @@ fn head(chain: &Chain) -> Option<ThreadIx> {
     }
 }
 
-fn quota_text(&Quota { ref cgroup, allowance, period }: &Quota) -> String {
+fn quota_text(analysis: &Analysis, &Quota { ref cgroup, allowance, period }: &Quota) -> String {
     let whole = |time: Nanos| time.to_string().replace(".00", "").replace(".0m", "m");
     format!(
-        "the CPU quota of cgroup {}, {} in every {}",
-        cgroup.to_utf8(),
+        "the CPU quota of {}, {} in every {}",
+        pods::cgroup_name(analysis.catalog, cgroup),
         whole(allowance),
         whole(period)
     )

@@ -1,6 +1,7 @@
 //! The timeline and the findings as JSON. Long tables are flat lists of numbers, in which -1 is none.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
 use offtrace_format::{Nanos, printable};
@@ -12,21 +13,27 @@ use super::names::{CallTree, Texts};
 use crate::base::ids::{Position, ThreadIx};
 use crate::base::interval::Interval;
 use crate::base::words::{frame, shortened};
-use crate::compute::activity::Activity;
-use crate::compute::analysis::Analysis;
-use crate::compute::flame::MERGED;
-use crate::compute::lines::Side;
-use crate::compute::objects::full_name;
+use crate::compute::common::activity::Activity;
+use crate::compute::common::analysis::Analysis;
+use crate::compute::common::objects::full_name;
+use crate::compute::findings::finding::Stall;
 use crate::compute::path::step::{Part, Step};
 use crate::compute::path::subject::Subject;
-use crate::compute::profile::Profile;
+use crate::compute::profiles::flame::MERGED;
+use crate::compute::profiles::lines::Side;
+use crate::compute::profiles::profile::Profile;
 use crate::compute::spans::find::SpanFinder;
+use crate::compute::spans::groups::Group;
 use crate::compute::timeline::grid::Grid;
+use crate::compute::timeline::heat_map::{HeatMap, column_width};
+use crate::compute::timeline::paths::ShortPath;
 use crate::compute::timeline::slices::Kept;
 use crate::compute::timeline::tracks::Category;
 use crate::compute::timeline::whole::{Followed, Timeline};
 use crate::ingest::slice::{Actor, Wait};
 use crate::present::naming;
+use crate::present::views::commands::Commands;
+use crate::present::views::commands::option;
 use crate::present::views::findings::{Findings, evidence, sentence};
 use crate::query::choices::Weight;
 use crate::query::options::Query;
@@ -42,20 +49,20 @@ pub struct Report<'a> {
     pub query: &'a Query,
     pub weight: Weight,
     pub profile: &'a Profile,
-    pub timeline: &'a Timeline<'a>,
+    pub timeline: &'a Timeline,
     pub findings: &'a Findings<'a>,
     pub finder: &'a SpanFinder<'a>,
 }
 
 struct Encoder<'a> {
     analysis: &'a Analysis<'a>,
-    timeline: &'a Timeline<'a>,
+    timeline: &'a Timeline,
     texts: Texts,
     tree: CallTree,
     nodes: FxHashMap<Part, i64>,
     categories: IndexSet<Category, FxBuildHasher>,
     guests: IndexSet<ThreadIx, FxBuildHasher>,
-    paths: Vec<Vec<i64>>,
+    paths: Vec<[Vec<i64>; 2]>,
 }
 
 /// No axis is centuries long.
@@ -80,11 +87,15 @@ impl Report<'_> {
         let merged = &timeline.merged;
         // In this order, what matters most gets its names first.
         let mut data = json!({
-            "inputs": printable(findings.inputs),
+            "inputs": findings.commands.inputs(),
             "options": command_line::options(query),
+            "lengthOptions": command_line::length_options(query),
+            "lengths": [filter.min.map(number), filter.max.map(number)],
+            "rules": findings.commands.reason_rules(),
+            "hasManyHosts": analysis.catalog.has_many_hosts(),
+            "heatWidth": column_width(&timeline.axis).0,
             "tids": Vec::from_iter(filter.tids.iter().map(|tid| tid.0)),
             "hasWindow": filter.has_window(),
-            "hasLengths": filter.min.or(filter.max).is_some(),
             "hasReasons": !filter.reasons.is_empty(),
             "lacksIdle": filter.hide_idle,
             "lacksWaits": filter.selects_waits(),
@@ -102,7 +113,7 @@ impl Report<'_> {
             "byBand": grid(&merged.by_band, false),
             "byLine": grid(&merged.by_line, true),
             "longestMerged": merged.longest_merged.map(number),
-            "tracks": page.tracks(),
+            "tracks": page.tracks(findings.commands),
             "categories": Vec::from_iter(page.categories.iter().map(|&it| category(analysis, it))),
             "paths": page.paths,
             "texts": page.texts.finish(),
@@ -115,37 +126,68 @@ impl Report<'_> {
     }
 
     fn findings(&self, page: &mut Encoder) -> Value {
-        let Findings { analysis, pools, findings, inputs } = *self.findings;
+        let Findings { analysis, pools, findings, commands } = *self.findings;
         let text = |text: String| shortened(&printable(&text), MAX_SENTENCE_CHARACTERS);
         let rows = findings.iter().zip(&self.timeline.findings).map(|(finding, stall)| {
             json!({
                 "kind": finding.kind.name(),
-                "text": text(sentence::of(analysis, pools, finding)),
-                "cycle": Vec::from_iter(self.findings.cycle(finding).map(text)),
-                "next": printable(&evidence::command(analysis.catalog, finding, inputs)),
+                "lines": sentence::lines(analysis, pools, finding).map(text),
+                "group": finding.requests.as_ref().and_then(|_| self.group_of(finding.longest)),
+                "next": evidence::command(analysis, finding, commands),
                 "moment": page.moment(stall),
             })
         });
         rows.collect()
     }
 
+    /// The position of the shown group that has this request.
+    fn group_of(&self, Stall { thread, time }: Stall) -> Option<usize> {
+        let has_it = |group: &Group| {
+            group.slowest.iter().any(|span| span.thread == thread && span.time == time)
+        };
+        self.timeline.groups.iter().position(has_it)
+    }
+
     fn spans(&self, page: &mut Encoder) -> Value {
-        let groups = self.timeline.spans.iter().map(|(group, spans)| {
-            let rows = spans.iter().flat_map(|(span, steps)| {
-                let (time, id) =
-                    (page.place(span.thread, span.time), span.id(page.analysis.catalog));
-                let (track, path) = (page.track(span.thread), page.path(steps));
-                [track, number(time.start), number(time.length()), path, number(id.start)]
-            });
+        let groups = self.timeline.groups.iter().zip(&self.timeline.spans).map(|(group, shown)| {
+            let rows = Vec::from_iter(shown.spans.iter().flat_map(|(span, path)| {
+                let time = page.place(span.thread, span.time);
+                [
+                    page.track(span.thread),
+                    number(time.start),
+                    number(time.length()),
+                    page.path(path),
+                ]
+            }));
+            let own = &self.finder.groups[group.group];
             json!({
-                "rows": Vec::from_iter(rows),
-                "name": name(&self.finder.groups[group.group].name),
+                "rows": rows,
+                "cells": self.heat_cells(&shown.heat_map, page),
+                "name": shortened(&printable(&own.name), 2 * MAX_NAME_CHARACTERS),
+                "option": option("--name", &own.name),
+                "kind": own.kind.name(),
+                "isInferred": group.is_inferred,
                 "count": group.sum.count,
                 "p50": group.p50.0,
                 "p99": group.p99.0,
             })
         });
         groups.collect()
+    }
+
+    /// Each has its columns, its bin and its count, and then the name and the time of each part.
+    fn heat_cells(&self, heat_map: &HeatMap, page: &mut Encoder) -> Vec<Vec<i64>> {
+        let (directory, mut names) = (&self.finder.services.directory, BTreeMap::new());
+        let cells = heat_map.sorted().into_iter().map(|(key, cell)| {
+            let mut row = Vec::from([key.first_column, key.last_column, key.bin].map(i64::from));
+            row.push(cell.count as i64);
+            for (part, time) in cell.parts.iter() {
+                let add = || page.texts.add(&directory.part_name(page.analysis, part)) as i64;
+                row.extend([*names.entry(part).or_insert_with(add), number(time)]);
+            }
+            row
+        });
+        cells.collect()
     }
 }
 
@@ -200,18 +242,21 @@ impl Encoder<'_> {
         json!({ "track": track, "start": time.start.0, "end": time.end.0, "path": path })
     }
 
-    fn path(&mut self, steps: &[Step]) -> i64 {
+    fn path(&mut self, ShortPath { steps, sums }: &ShortPath) -> i64 {
         if steps.is_empty() {
             return NONE;
         }
-        let rows = Vec::from_iter(steps.iter().flat_map(|step| {
-            let category = self.category(Category::of(self.analysis, step.part));
-            let doing = self.texts.add(&naming::doing(self.analysis, step.part)) as i64;
-            let (track, length) = (self.track(step.thread), number(step.time.length()));
-            [track, length, category, doing, self.node(step.part), step.count as i64]
-        }));
+        let rows =
+            [steps, sums].map(|steps| steps.iter().flat_map(|step| self.step(step)).collect());
         self.paths.push(rows);
         self.paths.len() as i64 - 1
+    }
+
+    fn step(&mut self, step: &Step) -> [i64; 6] {
+        let category = self.category(Category::of(self.analysis, step.part));
+        let doing = self.texts.add(&naming::doing(self.analysis, step.part)) as i64;
+        let (track, length) = (self.track(step.thread), number(step.time.length()));
+        [track, length, category, doing, self.node(step.part), step.count as i64]
     }
 
     fn lines(&mut self) -> Vec<i64> {
@@ -252,7 +297,7 @@ impl Encoder<'_> {
     }
 
     /// Who ended it, its object, its path, and which of its ends are cut.
-    fn wait(&mut self, wait: &Wait, steps: &[Step]) -> [i64; 4] {
+    fn wait(&mut self, wait: &Wait, steps: &ShortPath) -> [i64; 4] {
         let (analysis, catalog) = (self.analysis, self.analysis.catalog);
         let waker = wait.waker().map(|waker| match waker.actor {
             Actor::Thread(_) | Actor::Outsider(_) => naming::actor(analysis, waker.actor),
@@ -295,8 +340,15 @@ impl Encoder<'_> {
         )
     }
 
+    /// What a time on the axis lacks to be one since the start of the thread's recording.
+    fn offset(&self, thread: ThreadIx) -> i64 {
+        let recording = self.analysis.catalog.recording_of(thread);
+        let analyzed = recording.analyzed();
+        number(recording.since_start(analyzed.start)) - number(self.place(thread, analyzed).start)
+    }
+
     /// The threads' own, then that of all others, then the guests'.
-    fn tracks(&self) -> Value {
+    fn tracks(&self, commands: Commands) -> Value {
         let (catalog, own) = (self.analysis.catalog, &self.timeline.tracks.threads);
         let has_many_hosts = catalog.has_many_hosts();
         let track = |&at: &ThreadIx| {
@@ -306,7 +358,14 @@ impl Encoder<'_> {
                 _ if has_many_hosts => name(&catalog.host_of(at).to_utf8()),
                 _ => format!("recording {}", process.recording.get() + 1),
             };
-            json!([name(&thread.comm.to_utf8()), thread.tid.0, process.pid.0, place])
+            json!([
+                name(&thread.comm.to_utf8()),
+                thread.tid.0,
+                process.pid.0,
+                place,
+                commands.recording(at),
+                self.offset(at),
+            ])
         };
         json!({
             "own": Vec::from_iter(own.iter().map(track)),

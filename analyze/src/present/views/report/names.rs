@@ -6,8 +6,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde_json::{Value, json};
 
 use crate::base::words::{frame, shortened};
-use crate::compute::flame::MERGED;
-use crate::compute::lines::Side;
+use crate::compute::profiles::flame::MERGED;
+use crate::compute::profiles::lines::Side;
 use crate::present::render::flamegraph::colour;
 use crate::stacks::symbolize::labels::Label;
 

@@ -3,14 +3,19 @@ import { byId } from "report/dom.js";
 
 /**
  * @typedef {{track: number, start: number, end: number, path: number}} Moment
- * @typedef {[name: string, tid: number, pid: number, place: string]} RawTrack
+ * @typedef {[name: string, tid: number, pid: number, place: string, recording: string, offset: number]} RawTrack
  * @typedef {{width: number, cells: number[]}} RawGrid
+ * @typedef {{name: string, option: string, kind: string, isInferred: boolean, count: number, p50: number, p99: number, rows: number[], cells: number[][]}} RawGroup
  * @typedef {object} Raw
  * @property {string} inputs
  * @property {string} options
  * @property {number[]} tids
  * @property {boolean} hasWindow
- * @property {boolean} hasLengths
+ * @property {string} lengthOptions
+ * @property {[min: number | null, max: number | null]} lengths
+ * @property {string} rules
+ * @property {boolean} hasManyHosts
+ * @property {number} heatWidth
  * @property {boolean} hasReasons
  * @property {boolean} lacksIdle
  * @property {boolean} lacksWaits
@@ -18,9 +23,9 @@ import { byId } from "report/dom.js";
  * @property {number} length
  * @property {[start: number, length: number, unix: string][]} stretches
  * @property {number | null} offset of the axis into the only recording
- * @property {{kind: string, text: string, cycle: string[], next: string, moment: Moment}[]} findings
+ * @property {{kind: string, lines: string[], next: string, group: number | null, moment: Moment}[]} findings
  * @property {Moment | null} command
- * @property {{name: string, count: number, p50: number, p99: number, rows: number[]}[]} spans
+ * @property {RawGroup[]} spans
  * @property {number[]} lines
  * @property {number[]} bands
  * @property {number[]} slices
@@ -30,7 +35,7 @@ import { byId } from "report/dom.js";
  * @property {[waits: number, others: number]} longestMerged
  * @property {{own: RawTrack[], otherCount: number, guests: RawTrack[]}} tracks
  * @property {[name: string, isEstimated: boolean][]} categories
- * @property {number[][]} paths
+ * @property {[steps: number[], sums: number[]][]} paths
  * @property {string[]} texts
  * @property {{frames: [name: string, colour: string][], nodes: number[]}} tree
  */
@@ -54,9 +59,12 @@ export const categories = data.categories.map(([name, isEstimated], index) => {
 
 /**
  * @typedef {object} Track
+ * @property {string} recording The option that selects its recording, if there are several.
  * @property {number} index
  * @property {"own" | "others" | "guest"} role A guest is only named by a path or a span.
  * @property {string} name
+ * @property {string} fullName With its host, if there are several.
+ * @property {number} offset From the axis to its recording's start.
  * @property {string} label
  * @property {number} tid
  * @property {Slice[]} slices in time order
@@ -81,9 +89,12 @@ export const categories = data.categories.map(([name, isEstimated], index) => {
  */
 
 /** @type {(role: Track["role"], name: string, label: string, tid: number) => Track} */
-const track = (role, name, label, tid) => ({ index: 0, role, name, label, tid, slices: [], cells: [] });
+const track = (role, name, label, tid) => ({ index: 0, role, name, fullName: name, label, tid, offset: 0, recording: "", slices: [], cells: [] });
 /** @type {(role: Track["role"]) => (raw: RawTrack) => Track} */
-const thread = (role) => ([name, tid, , place]) => track(role, name, `${name} (${tid}${place && ", " + place})`, tid);
+const thread = (role) => ([name, tid, , place, recording, offset]) => {
+  const fullName = data.hasManyHosts ? `${name} on ${place}` : name;
+  return { ...track(role, name, `${name} (${tid}${place && ", " + place})`, tid), fullName, recording, offset };
+};
 
 export const tracks = [
   ...data.tracks.own.map(thread("own")),
@@ -115,19 +126,50 @@ for (let at = 0, flat = data.slices; at < flat.length; ) {
   first.band.track.slices.push(slices[slices.length - 1]);
 }
 
-export const spanGroups = data.spans.map((group) => {
-  const spans = rowsOf(group.rows, 5, ([track, start, length, path, offset]) => ({ track, start, end: start + length, path, offset }));
-  return { ...group, spans, longest: spans[0].end - spans[0].start };
-});
-/** @typedef {typeof spanGroups[number]} SpanGroup */
+/** The shortest length in a bin of the heat map. @param {number} bin */
+export const binStart = (bin) => 2 ** (bin >> 1) * (bin & 1 ? 1.5 : 1);
 
-/** @param {{start: number, path: number}} subject */
-export function stepsOf({ start, path }) {
-  return rowsOf(data.paths[path] ?? [], 6, ([of, length, category, doing, node, count]) => {
-    return { track: tracks[of], start, end: (start += length), category: categories[category], doing: data.texts[doing], node, count };
+/** @param {number} length */
+export function binOf(length) {
+  let bin = 2 * Math.ceil(Math.log2(Math.max(2, length))) + 1;
+  while (bin > 2 && binStart(bin) > length) bin--;
+  return bin;
+}
+
+export const spanGroups = data.spans.map((group, index) => {
+  const spans = rowsOf(group.rows, 4, ([track, start, length, path], at) => {
+    const [first, last] = [start, start + length - 1].map((time) => Math.floor(time / data.heatWidth));
+    return { at, track, start, end: start + length, path, first, last, bin: binOf(length) };
+  });
+  const cells = group.cells.map(([first, last, bin, count, ...flat]) => {
+    const parts = rowsOf(flat, 2, ([name, time]) => ({ name: data.texts[name], time }));
+    return { first, last, bin, count, parts, time: parts.reduce((sum, part) => sum + part.time, 0) };
+  });
+  const noun = group.kind === "served" ? "request" : group.kind === "called" ? "call" : "span";
+  return { ...group, index, noun, spans, cells, usual: spans[0], longest: Math.max(...spans.map(({ start, end }) => end - start)) };
+});
+/**
+ * @typedef {typeof spanGroups[number]} SpanGroup
+ * @typedef {SpanGroup["spans"][number]} Span
+ * @typedef {SpanGroup["cells"][number]} HeatCell
+ */
+
+/** @param {number[]} flat @param {number} start */
+function readSteps(flat, start) {
+  return rowsOf(flat, 6, ([of, length, category, doing, node, count]) => {
+    return { track: tracks[of], start, end: (start += length), time: length, category: categories[category], doing: data.texts[doing], node, count };
   });
 }
-/** @typedef {ReturnType<typeof stepsOf>[number]} Step */
+/** @typedef {ReturnType<typeof readSteps>[number]} Step */
+
+/** @param {{start: number, path: number}} subject */
+export const stepsOf = ({ start, path }) => readSteps(data.paths[path]?.[0] ?? [], start);
+
+/** Unlike merged steps, these give each thing that a thread did its true time. @param {{path: number}} subject */
+export function sumsOf({ path }) {
+  const [steps, sums] = data.paths[path] ?? [[], []];
+  return readSteps(sums.length > 0 ? sums : steps, 0);
+}
 
 /** The stacks are one tree, whose root is node 0. @param {number} node */
 export const parentOf = (node) => data.tree.nodes[2 * node - 2];

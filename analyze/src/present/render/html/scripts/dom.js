@@ -25,10 +25,15 @@ export function make(tag, properties, ...children) {
 /** @param {string} text */
 export const commandElement = (text) => make("code", { className: "command" }, text);
 
+/** Whatever gets the focus is then scrolled to below the header, whose height changes with the filters. */
+export function keepClearOfHeader() {
+  document.documentElement.style.scrollPaddingTop = (document.querySelector("header")?.offsetHeight ?? 0) + 4 + "px";
+}
+
 /** Leaves it below the heading, and gives it the keyboard. @param {string} id */
 export function goToSection(id) {
-  const headerHeight = document.querySelector("header")?.offsetHeight ?? 0;
-  scrollBy(0, byId(id).getBoundingClientRect().top - headerHeight);
+  keepClearOfHeader();
+  byId(id).scrollIntoView();
   byId(id).focus({ preventScroll: true });
 }
 
@@ -41,12 +46,12 @@ export function showTip(event, text) {
   tip.style.top = Math.min(event.clientY + 18, innerHeight - tip.offsetHeight - 4) + "px";
 }
 
-/** @param {HTMLElement} element @param {Record<string, () => void>} actions by key, in lower case */
+/** @param {HTMLElement} element @param {Record<string, (event: KeyboardEvent) => void>} actions by key, in lower case */
 export function onKeys(element, actions) {
   element.addEventListener("keydown", (event) => {
     const action = actions[event.key.toLowerCase()];
     if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
-    action();
+    action(event);
   });
 }

@@ -4,14 +4,14 @@ import { byId, commandElement, make } from "report/dom.js";
 import { linkTo } from "report/picks.js";
 import { counted } from "report/words.js";
 
-const MAX_SHOWN_AT_FIRST = 5;
+const MAX_SHOWN_AT_FIRST = 3;
 
 export function drawFindings() {
-  const items = data.findings.map(({ kind, text, cycle, next, moment }, index) => {
+  const items = data.findings.map(({ kind, lines: [fact, cause, advice], next, moment }, index) => {
     const link = linkTo(`finding-${index}`, moment, "Show it in the timeline");
-    const links = cycle.map((line) => make("p", {}, make("code", {}, line)));
-    const evidence = make("p", {}, link, ", or run ", commandElement(next));
-    return make("li", { hidden: index >= MAX_SHOWN_AT_FIRST }, make("p", {}, make("b", {}, `[${kind}] `), text), ...links, evidence);
+    const terms = { Cause: [cause], Try: [advice], Evidence: [link, ", or run ", commandElement(next)] };
+    const list = make("dl", {}, ...Object.entries(terms).flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, ...value)]));
+    return make("li", { hidden: index >= MAX_SHOWN_AT_FIRST }, make("p", {}, make("b", {}, `[${kind}] `), fact), list);
   });
   byId("findings").append(...items);
   if (items.length > MAX_SHOWN_AT_FIRST) {

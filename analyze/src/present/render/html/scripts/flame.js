@@ -1,6 +1,7 @@
 // The flame graph of the selection. A frame's callees are only worked out once it is wide enough.
-import { data, frameOf, parentOf, stackOf, tracks } from "report/data.js";
+import { data, lines, stackOf, tracks } from "report/data.js";
 import { byId, inputById, make, onKeys, showTip } from "report/dom.js";
+import { searchFor } from "report/search.js";
 import { adjust, change, state } from "report/state.js";
 import { duration, percent } from "report/words.js";
 
@@ -20,9 +21,10 @@ import { duration, percent } from "report/words.js";
 const ROW_PIXELS = 18;
 const MIN_PIXELS = 2;
 const MAX_BOXES = 1500;
+const MAX_MATCHES_LISTED = 5;
 const view = byId("flame");
-const threadNames = [...new Set(tracks.map((track) => track.name))];
-const threadOf = tracks.map((track) => -1 - threadNames.indexOf(track.name));
+const threadNames = [...new Set(tracks.map((track) => track.fullName))];
+const threadOf = tracks.map((track) => -1 - threadNames.indexOf(track.fullName));
 /** @type {WeakMap<EventTarget, Box>} */
 const boxOf = new WeakMap();
 let root = rootOf([]);
@@ -47,7 +49,7 @@ export function setFlame({ entries }) {
   cursor = root = rootOf([...stacks.values()]);
 }
 
-/** @param {Box} box */
+/** @param {{frame: number, depth: number}} box */
 const nameOf = ({ frame, depth }) => (depth === 0 ? "all" : frame < 0 ? threadNames[-1 - frame] : data.tree.frames[frame][0]);
 /** @param {Box} box */
 const describe = (box) => `${nameOf(box)}: ${duration(box.time)}, ${percent(box.time / root.time)}`;
@@ -70,26 +72,44 @@ function calleesOf(box) {
   return box.callees;
 }
 
-/** A text that is part of some name stands for itself, and any other is a regular expression. @param {string} typed */
-function matcher(typed) {
-  const text = typed.trim().toLowerCase();
-  /** @param {string} name */
-  const isPart = (name) => text !== "" && name.toLowerCase().includes(text);
-  const isPasted = /^\[[\w -]+\]$/.test(text) || data.tree.frames.some(([name]) => isPart(name)) || threadNames.some(isPart);
-  try {
-    const pattern = new RegExp(typed.trim(), "i");
-    return isPasted || text === "" ? isPart : (/** @type {string} */ name) => pattern.test(name);
-  } catch {
-    return isPart;
-  }
+/**
+ * Gives the frames down to a stack's first match, if the stack matches.
+ * @param {import("report/search.js").Matcher[]} matchers
+ * @returns {(thread: number, frames: number[]) => number[] | undefined}
+ */
+function finder(matchers) {
+  const hits = matchers.map((matches) => {
+    const [frames, threads] = [data.tree.frames.map(([name]) => matches(name)), threadNames.map(matches)];
+    return (/** @type {number} */ frame) => (frame < 0 ? threads[-1 - frame] : frames[frame]);
+  });
+  return (thread, frames) => {
+    const depths = hits.map((isHit) => (isHit(thread) ? 0 : frames.findIndex(isHit) + 1 || -1));
+    return depths.includes(-1) ? undefined : [thread, ...frames.slice(0, Math.max(...depths))];
+  };
 }
 
-/** @param {(name: string) => boolean} matches */
-function matchedTime(matches) {
-  const [frames, threads] = [data.tree.frames.map(([name]) => matches(name)), threadNames.map(matches)];
-  const nodes = new Uint8Array(data.tree.nodes.length / 2 + 1);
-  for (let node = 1; node < nodes.length; node++) nodes[node] = nodes[parentOf(node)] || Number(frames[frameOf(node)]);
-  return root.stacks.reduce((sum, { thread, node, time }) => sum + (nodes[node] || threads[-1 - thread] ? time : 0), 0);
+/** The buttons reach matches that are too narrow to be drawn. @param {ReturnType<typeof searchFor>} search */
+function drawMatches({ matchers, problem }) {
+  if (matchers.length === 0) return ["matched", "matches"].forEach((id) => byId(id).replaceChildren());
+  const find = finder(matchers);
+  const found = root.stacks.flatMap(({ thread, frames, time }) => [find(thread, frames)].flatMap((zoom) => (zoom ? [{ zoom, time }] : [])));
+  /** @param {{time: number}[]} all */
+  const timeOf = (all) => all.reduce((sum, { time }) => sum + time, 0);
+  const places = [...Map.groupBy(found, ({ zoom }) => String(zoom)).values()].map((all) => ({ zoom: all[0].zoom, time: timeOf(all) }));
+  byId("matched").textContent = `Matched: ${duration(timeOf(found))}, ${percent(timeOf(found) / root.time)}`;
+  const buttons = places.sort((a, b) => b.time - a.time).slice(0, MAX_MATCHES_LISTED).map(({ zoom, time }) => {
+    return make("button", { onclick: () => change({ zoom }) }, `${nameOf({ frame: zoom[zoom.length - 1], depth: zoom.length })}: ${duration(time)}`);
+  });
+  byId("matches").replaceChildren(...(found.length > 0 ? ["Zoom to ", ...buttons] : problem ? [problem] : whyNothing(find)));
+}
+
+/** @param {ReturnType<typeof finder>} find */
+function whyNothing(find) {
+  const elsewhere = lines.filter(({ band, node }) => band.category.isWait && find(threadOf[band.track.index], stackOf(node)));
+  if (!state.showsIdle && !state.region && elsewhere.some(({ band }) => band.category.isIdle)) {
+    return ["It is in idle waits, which are hidden. ", make("button", { onclick: () => change({ showsIdle: true }) }, "Show idle waits")];
+  }
+  return [elsewhere.length > 0 ? "It is in this report, but not in what is selected." : "No wait in this report has such a frame."];
 }
 
 /** The boxes down to the one that fills the width, and as many below it as a browser draws at once. */
@@ -111,12 +131,15 @@ function shownBoxes() {
 }
 
 export function drawFlame() {
-  const matches = matcher(state.search);
-  const time = state.search.trim() ? matchedTime(matches) : -1;
-  byId("matched").textContent = time < 0 ? "" : `Matched: ${duration(time)}, ${percent(time / root.time)}`;
+  const search = searchFor(state.search);
+  /** @param {string} name */
+  const matches = (name) => search.matchers.some((matcher) => matcher(name));
+  drawMatches(search);
   if (inputById("search").value !== state.search) inputById("search").value = state.search;
-  view.style.height = "";
-  if (root.time === 0) return view.replaceChildren("There is no such time in the selection.");
+  if (root.time === 0) {
+    [view.style.height, byId("frame").textContent] = ["", ""];
+    return view.replaceChildren("There is no such time in the selection.");
+  }
   const [{ focus, boxes }, pixels] = [shownBoxes(), view.clientWidth];
   const elements = boxes.map((box) => {
     const [left, width] = [Math.max(0, (box.start - focus.start) / focus.time), Math.min(1, box.time / focus.time)];
@@ -147,6 +170,7 @@ function zoomTo(box) {
   for (let outer = box; outer.caller; outer = outer.caller) zoom.unshift(outer.frame);
   moveTo(box);
   change({ zoom });
+  cursor.element?.scrollIntoView({ block: "nearest" });
 }
 
 /** @param {number} step */

@@ -3,6 +3,7 @@ import { ticks } from "report/axis.js";
 import { looks, themed } from "report/colours.js";
 import { categories, data, firstAfter } from "report/data.js";
 import { byId, make } from "report/dom.js";
+import { holds } from "report/region.js";
 import { rows } from "report/rows.js";
 import { state } from "report/state.js";
 
@@ -42,6 +43,7 @@ export function paint(picked, isSelected, range) {
     if (row.track) paintTrack(row, row.track, text);
     pen.fillStyle = link;
     for (const span of row.group?.spans.filter(({ start, end }) => end > state.view[0] && start < state.view[1]) ?? []) {
+      pen.globalAlpha = !state.region || (state.region.group === row.group?.index && holds(state.region, span)) ? 1 : 0.2;
       pen.fillRect(xAt(span.start), spanY(row, span), Math.max(2, xAt(span.end) - xAt(span.start)), 3);
     }
   }

@@ -2,7 +2,9 @@
 import { looks } from "report/colours.js";
 import { bandCells, categories, data, slices, spanGroups, tracks } from "report/data.js";
 import { byId, make } from "report/dom.js";
+import { resolve } from "report/picks.js";
 import { state, toggleThread } from "report/state.js";
+import { swatch } from "report/waterfall.js";
 import { counted, duration, grouped } from "report/words.js";
 
 /**
@@ -13,23 +15,31 @@ import { counted, duration, grouped } from "report/words.js";
 
 const TRACK_PIXELS = 22;
 const SPAN_PIXELS = 44;
+const MAX_SPAN_ROWS = 3;
 /** @type {Row[]} */
 export let rows = [];
 
+/** Its own thread, and then the others by their time on its path. @param {Picked | undefined} picked */
+function tracksOn(picked) {
+  return picked ? [picked.track, ...picked.steps.toSorted((a, b) => b.time - a.time).map((step) => step.track)] : [];
+}
+
 /** @param {Picked | undefined} picked */
 export function layOut(picked) {
-  const onPath = new Set(picked && [picked.track, ...picked.steps.map((step) => step.track)]);
+  // The rows of the path that the reader came for stay while other waits are picked.
+  const [kept, onPath] = [tracksOn(resolve(state.pathOf)), new Set(tracksOn(picked))];
   const hasRow = (/** @type {import("report/data.js").Track} */ track) => {
-    if (onPath.has(track) || (state.onlyPath && picked)) return onPath.has(track);
-    return track.role === "own" || (track.role === "others" && data.tracks.otherCount > 0);
+    return onPath.has(track) || track.role === "own" || (track.role === "others" && data.tracks.otherCount > 0);
   };
-  const shown = tracks.filter(hasRow);
-  if (rows.length !== spanGroups.length + shown.length || shown.some((track, at) => rows[spanGroups.length + at].track !== track)) {
-    const spansHeight = spanGroups.length * SPAN_PIXELS;
-    rows = [
-      ...spanGroups.map((group, at) => ({ top: at * SPAN_PIXELS, height: SPAN_PIXELS, group })),
-      ...shown.map((track, at) => ({ top: spansHeight + at * TRACK_PIXELS, height: TRACK_PIXELS, track })),
-    ];
+  const shown = kept.length > 0 ? [...new Set([...kept, ...onPath])] : tracks.filter(hasRow);
+  const wanted = [state.region?.group, Number(/^(?:span|request)-(\d+)/.exec(state.pick)?.[1])];
+  const groups = spanGroups.filter(({ index }) => index < MAX_SPAN_ROWS || wanted.includes(index));
+  const next = [
+    ...groups.map((group, at) => ({ top: at * SPAN_PIXELS, height: SPAN_PIXELS, group, track: undefined })),
+    ...shown.map((track, at) => ({ top: groups.length * SPAN_PIXELS + at * TRACK_PIXELS, height: TRACK_PIXELS, group: undefined, track })),
+  ];
+  if (rows.length !== next.length || next.some(({ track, group }, at) => rows[at].track !== track || rows[at].group !== group)) {
+    rows = next;
     byId("labels").replaceChildren(...rows.map(label));
   }
   const chosen = new Set(state.tids);
@@ -42,9 +52,9 @@ export function layOut(picked) {
 
 /** @param {Row} row */
 function label({ height, track, group }) {
-  const spans = group && `spans: ${group.name}\nup to ${duration(group.longest)}`;
+  const spans = group && `${group.noun}s: ${group.name}\nup to ${duration(group.longest)}`;
   const text = spans ?? (track?.role === "others" ? counted(data.tracks.otherCount, "other thread") : (track?.label ?? ""));
-  // Where there is no room, the name is cut and the tid stays.
+  // Where there is little room, the name is cut and the tid stays. On a phone, the tid goes.
   const cut = track && track.role !== "others" ? track.name.length : text.length;
   const element = make("label", { title: text }, make("span", {}, text.slice(0, cut)), make("span", {}, text.slice(cut)));
   // The timeline's own keys select threads, so that Tab need not pass a thousand boxes.
@@ -57,8 +67,10 @@ function label({ height, track, group }) {
 export function drawLegend() {
   const parts = slices.flatMap(({ first, second }) => (second ? [first, second] : [first]));
   const used = new Set([...parts, ...bandCells].map(({ band }) => band.category));
+  data.paths.forEach(([steps]) => steps.forEach((category, at) => at % 6 === 2 && used.add(categories[category])));
   const entries = categories.filter((category) => used.has(category)).map(({ index }) => make("span", {}, looks[index].tile, looks[index].label));
-  byId("legend").append(...entries);
+  const spans = spanGroups.length > 0 ? [make("span", {}, swatch("var(--link)"), "a request or span")] : [];
+  byId("legend").append(...entries, ...spans, make("span", {}, swatch("var(--text)"), "the critical path of what is picked"));
 
   const [waits, others] = data.longestMerged;
   const what = [waits > 0 && `waits up to ${duration(waits)}`, others > 0 && `runs and idle waits up to ${duration(others)}`].filter(Boolean);

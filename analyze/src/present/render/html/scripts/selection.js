@@ -1,5 +1,6 @@
 // Sums the selected time by track and stack.
 import { bandCells, bands, data, firstAfter, lineCells, lines, shares, tracks } from "report/data.js";
+import { rangeOf, requestsIn } from "report/region.js";
 
 /**
  * @typedef {import("report/axis.js").Range} Range
@@ -9,9 +10,10 @@ import { bandCells, bands, data, firstAfter, lineCells, lines, shares, tracks } 
  */
 
 /** @param {import("report/state.js").State} state */
-export function select({ tids, range: asked, showsIdle }) {
+export function select({ tids, range: asked, showsIdle, region }) {
   const chosen = new Set(tids);
   const isSelected = tracks.map((track) => chosen.size === 0 || chosen.has(track.tid));
+  if (region) return ofRequests(requestsIn(region), isSelected);
   const range = asked && widened(asked, isSelected);
   const { times, counts, merged, apportioned } = sumLines(range ?? [0, data.length], isSelected);
 
@@ -37,7 +39,15 @@ export function select({ tids, range: asked, showsIdle }) {
   }
   const total = Math.round(entries.reduce((sum, entry) => sum + entry.time, 0));
   const isWidened = String(range) !== String(asked);
-  return { range, isWidened, isSelected, entries, total, hiddenIdle, unsure, hasCounts: !range || merged === 0 };
+  return { range, isWidened, isSelected, entries, total, hiddenIdle, unsure, hasCounts: !range || merged === 0, requests: undefined };
+}
+
+/** All that lies on their critical paths, running or waiting. @param {import("report/region.js").Requests} requests @param {boolean[]} isSelected */
+function ofRequests(requests, isSelected) {
+  /** @type {Entry[]} */
+  const entries = requests.sums.filter(({ track }) => isSelected[track.index]);
+  const total = Math.round(entries.reduce((sum, entry) => sum + entry.time, 0));
+  return { range: rangeOf(requests.region), isWidened: false, isSelected, entries, total, hiddenIdle: 0, unsure: 0, hasCounts: false, requests };
 }
 
 /** Merged time is known by the column, so a range takes in all of one. @param {Range} range @param {boolean[]} isSelected @returns {Range} */

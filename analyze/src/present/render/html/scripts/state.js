@@ -1,6 +1,6 @@
 // What the reader has chosen. It lives in the URL, so that Back and a pasted link work.
 import { fitted } from "report/axis.js";
-import { data, tracks } from "report/data.js";
+import { data, spanGroups, tracks } from "report/data.js";
 
 /**
  * @typedef {import("report/axis.js").Range} Range
@@ -10,7 +10,9 @@ import { data, tracks } from "report/data.js";
  * @property {boolean} showsIdle
  * @property {Range} view The time that is shown.
  * @property {string} pick Whose details are shown. See picks.js.
- * @property {boolean} onlyPath
+ * @property {import("report/region.js").Region | null} region The requests that are selected.
+ * @property {string} pathOf The pick to whose path the timeline's rows are limited, if any.
+ * @property {Record<string, number>} sorts By table: its column from 1, negative for a descending order.
  * @property {string} search
  * @property {number[]} zoom The frames down to the flame graph's widest.
  */
@@ -31,6 +33,7 @@ function fromUrl() {
     return start < end ? [start, end] : null;
   };
   const [from, until] = range("view") ?? [0, data.length];
+  const [group, first, last, low, high] = numbers("requests");
   const known = new Set(tracks.filter((track) => track.role === "own").map((track) => track.tid));
   return {
     tids: numbers("tids").filter((tid) => known.has(tid)),
@@ -38,7 +41,9 @@ function fromUrl() {
     showsIdle: fields.has("idle") ? fields.get("idle") === "1" && !data.lacksIdle : SHOWS_IDLE_AT_FIRST,
     view: fitted(from, until - from),
     pick: fields.get("pick") ?? "",
-    onlyPath: fields.has("path"),
+    region: spanGroups[group] && first <= last && low <= high ? { group, first, last, low, high } : null,
+    pathOf: fields.get("path") ?? "",
+    sorts: Object.fromEntries([...(fields.get("sort") ?? "").matchAll(/([a-z_-]+)\.(-?\d+)/g)].map(([, name, column]) => [name, Number(column)])),
     search: fields.get("search") ?? "",
     zoom: numbers("zoom"),
   };
@@ -51,14 +56,16 @@ let pendingUrl = 0;
 
 /** @param {Partial<State>} changes */
 export function urlWith(changes) {
-  const { tids, range, showsIdle, view, pick, onlyPath, search, zoom } = { ...state, ...changes };
+  const { tids, range, showsIdle, view, pick, region, pathOf, sorts, search, zoom } = { ...state, ...changes };
   const fields = {
     tids: tids.join("_"),
     time: range?.join("_") ?? "",
     idle: showsIdle === SHOWS_IDLE_AT_FIRST ? "" : String(Number(showsIdle)),
     view: view[1] - view[0] < data.length ? view.join("_") : "",
     pick,
-    path: onlyPath ? "1" : "",
+    requests: region ? [region.group, region.first, region.last, region.low, region.high].join("_") : "",
+    path: pathOf,
+    sort: Object.entries(sorts).map((sort) => sort.join(".")).join("*"),
     search,
     zoom: zoom.join("_"),
   };
@@ -69,6 +76,12 @@ function storeUrl() {
   clearTimeout(pendingUrl);
   if (pendingUrl) history.replaceState(null, "", urlWith({}));
   pendingUrl = 0;
+}
+
+/** Back then returns to where the page is scrolled now. */
+export function markPlace() {
+  storeUrl();
+  history.pushState(null, "", urlWith({}));
 }
 
 /** A step that Back undoes. @param {Partial<State>} changes */

@@ -1,10 +1,11 @@
 // What the pointer, the keys and the buttons do in the timeline.
 import { around, fitted, timeText } from "report/axis.js";
-import { data, firstAfter, spanGroups, tracks } from "report/data.js";
+import { data, firstAfter } from "report/data.js";
 import { byId, inputById, onKeys, showTip } from "report/dom.js";
 import { canvas, spanY } from "report/paint.js";
 import { resolve } from "report/picks.js";
 import { rows } from "report/rows.js";
+import { threadsCalled } from "report/search.js";
 import { adjust, change, state, toggleThread } from "report/state.js";
 
 /**
@@ -39,7 +40,7 @@ const isPickable = ({ first: { band }, second }) => band.category.name !== "[on 
 /** In time order. @param {Row} row @returns {Target[]} */
 function targetsOf({ track, group }) {
   if (group) {
-    const spans = group.spans.map(({ start, end }, index) => ({ pick: `span-${spanGroups.indexOf(group)}-${index}`, start, end }));
+    const spans = group.spans.map(({ start, end }, index) => ({ pick: `span-${group.index}-${index}`, start, end }));
     return spans.sort((a, b) => a.start - b.start);
   }
   const waits = track?.slices.filter((slice) => isPickable(slice) && (state.showsIdle || !slice.first.band.category.isIdle)) ?? [];
@@ -79,13 +80,15 @@ function pickAt(event) {
 function pickedRow() {
   const [kind, group] = state.pick.split("-");
   const track = resolve(state.pick)?.track;
-  return kind === "span" ? Number(group) : rows.findIndex((row) => track && row.track === track);
+  return rows.findIndex((row) => (kind === "span" ? row.group?.index === Number(group) : track && row.track === track));
 }
 
-/** Brings the row of what is picked into sight. */
+/** Brings the row of what is picked into sight, and with it that of its longest step. */
 export function scrollToPick() {
-  const row = rows[pickedRow()];
-  if (row) scroller.scrollTop = Math.max(row.top + row.height - scroller.clientHeight, Math.min(scroller.scrollTop, row.top));
+  const cause = least(resolve(state.pick)?.steps ?? [], (step) => -step.time)?.track;
+  for (const row of [rows.find(({ track }) => track && track === cause), rows[pickedRow()]]) {
+    if (row) scroller.scrollTop = Math.max(row.top + row.height - scroller.clientHeight, Math.min(scroller.scrollTop, row.top));
+  }
 }
 
 /** @param {Target | undefined} target */
@@ -113,14 +116,21 @@ function moveAlong(step) {
   moveTo(step > 0 ? targets.find(({ start }) => start > picked.start) : targets.findLast(({ start }) => start < picked.start));
 }
 
-/** @param {string} typed a part of a name, or tids */
+/** @param {string} typed */
+const tidsCalled = (typed) => (typed.trim() ? [...new Set(threadsCalled(typed).filter(({ role }) => role === "own").map(({ tid }) => tid))] : []);
+
+/** @param {string} typed */
 function selectThreads(typed) {
-  const text = typed.trim().toLowerCase();
-  const ids = /^[\d\s,]+$/.test(text) ? (text.match(/\d+/g) ?? []).map(Number) : [];
-  const found = tracks.filter(({ role, tid, name }) => role === "own" && (ids.length > 0 ? ids.includes(tid) : name.toLowerCase().includes(text)));
+  const [field, tids] = [inputById("thread-search"), tidsCalled(typed)];
+  field.setCustomValidity(tids.length > 0 || !typed.trim() ? "" : "No thread of the timeline has this name or tid.");
+  if (field.reportValidity()) change({ tids });
+}
+
+/** Empties the field once it no longer says what is selected. */
+export function refreshThreadSearch() {
   const field = inputById("thread-search");
-  field.setCustomValidity(found.length > 0 ? "" : "No thread of the timeline has this name or tid.");
-  if (field.reportValidity()) change({ tids: text ? [...new Set(found.map((track) => track.tid))] : [] });
+  if (String(tidsCalled(field.value)) !== String(state.tids)) field.value = "";
+  field.setCustomValidity("");
 }
 
 /** @param {(range: Range) => void} preview shows a range while it is dragged */
@@ -146,7 +156,7 @@ function listenToPointer(preview) {
   };
   canvas.onpointerup = (event) => {
     const [start, end] = drag?.hasMoved && !event.shiftKey ? dragged(event, drag.time) : [0, 0];
-    if (start < end) change({ range: [start, end] });
+    if (start < end) change({ range: [start, end], region: null });
     else if (drag && !drag.hasMoved) change({ pick: pickAt(event) });
     drag = undefined;
   };
@@ -175,14 +185,14 @@ export function listenToTimeline(preview) {
   /** @type {(use: (picked: import("report/picks.js").Picked) => void) => () => void} */
   const withPicked = (use) => () => [resolve(state.pick)].forEach((picked) => picked && use(picked));
   const [zoomIn, zoomOut, earlier, later] = [() => zoomByKey(1 / 2), () => zoomByKey(2), () => pan(-1 / 4), () => pan(1 / 4)];
-  const [showAll, selectView] = [() => change({ view: [0, data.length] }), () => change({ range: state.view })];
+  const [showAll, selectView] = [() => change({ view: [0, data.length] }), () => change({ range: state.view, region: null })];
   const buttons = { "zoom-in": zoomIn, "zoom-out": zoomOut, "pan-left": earlier, "pan-right": later, "zoom-all": showAll, "select-view": selectView };
   Object.entries(buttons).forEach(([id, action]) => (byId(id).onclick = action));
   onKeys(scroller, {
     w: zoomIn, "+": zoomIn, "=": zoomIn, s: zoomOut, "-": zoomOut, a: earlier, d: later, 0: showAll, enter: selectView,
     f: withPicked((picked) => change({ view: around(picked) })),
     " ": withPicked(({ track }) => track.role === "own" && toggleThread(track.tid)),
-    escape: () => change(state.pick ? { pick: "" } : { range: null, tids: [] }),
+    escape: () => change(state.pick ? { pick: "" } : { range: null, region: null, tids: [] }),
     arrowleft: () => moveAlong(-1),
     arrowright: () => moveAlong(1),
     arrowup: () => moveAcross(-1),
@@ -190,6 +200,7 @@ export function listenToTimeline(preview) {
   });
   inputById("show-idle").disabled = data.lacksIdle;
   byId("show-idle").onchange = () => change({ showsIdle: inputById("show-idle").checked });
-  byId("only-path").onchange = () => change({ onlyPath: inputById("only-path").checked });
+  byId("only-path").onchange = () => change({ pathOf: inputById("only-path").checked ? state.pick : "" });
   byId("thread-search").onchange = () => selectThreads(inputById("thread-search").value);
+  byId("thread-search").oninput = () => inputById("thread-search").setCustomValidity("");
 }
