@@ -46,7 +46,7 @@ fn findings(lab: &Lab) -> Vec<Value> {
 fn counts_and_times_are_the_clients_own_in_every_kind_of_server() {
     let lab = live_lab!("/usr/bin/python3", "openssl");
     lab.shell("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=front -keyout key.pem -out certificate.pem && cat key.pem >>certificate.pem").ok();
-    for model in ["threads", "processes", "worker", "pool", "loop", "tls"] {
+    for model in ["threads", "processes", "worker", "pool", "loop", "tls", "tls-without-tickets"] {
         let truth = record(&lab, &format!("{model} steady 4 12"));
         let [served, called] = ["served", "called"].map(|kind| group(&lab, kind));
         for group in [&served, &called] {

@@ -26,6 +26,12 @@ front, billing, stock = (socket.create_server(("127.0.0.1", 0), backlog=256) for
 own = threading.local()
 pool: queue.Queue[None] = queue.Queue()
 ledger = threading.Lock()
+server_tls, client_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+if uses_tls := model.startswith("tls"):
+    server_tls.load_cert_chain("certificate.pem")
+    client_tls.load_verify_locations("certificate.pem")
+    # Tickets are the only answer that the client's last flight gets.
+    server_tls.num_tickets = 2 if model == "tls" else 0
 
 
 def connect(listener: socket.socket) -> socket.socket:
@@ -87,10 +93,8 @@ def handle(number: int) -> None:
 
 def converse(connection: socket.socket, answer: Callable[[int], None]) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if model == "tls" and answer is handle:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain("certificate.pem")
-        connection = context.wrap_socket(connection, server_side=True)
+    if uses_tls and answer is handle:
+        connection = server_tls.wrap_socket(connection, server_side=True)
     with connection:
         number = 0
         while connection.recv(len(QUESTION)):
@@ -168,10 +172,12 @@ def serve_front() -> None:
 
 
 def open_session() -> socket.socket:
-    if model != "tls":
+    if not uses_tls:
         return connect(front)
-    context = ssl.create_default_context(cafile="certificate.pem")
-    return context.wrap_socket(connect(front), server_hostname="front")
+    session = client_tls.wrap_socket(connect(front), server_hostname="front")
+    # The time between the handshake and the first request belongs to neither.
+    time.sleep(0.005)
+    return session
 
 
 def ask(lengths: list[int]) -> None:
@@ -184,7 +190,7 @@ def ask(lengths: list[int]) -> None:
         return
     connection.settimeout(1.5)
     for number in range(requests):
-        if number > 0 and model in ("worker", "tls"):
+        if number > 0 and (model == "worker" or uses_tls):
             connection.close()
             connection = open_session()
         start = time.monotonic_ns()

@@ -6,6 +6,7 @@ use super::call_pool::CallPool;
 use super::clocks::{Clocks, Event, Reading, SliceFeed, WaitMeaning};
 use super::connection::{Call, Connection, Work};
 use super::directory::Directory;
+use super::handshake::Handshake;
 use super::ledger::Ledger;
 use super::request::{Breakdown, Ending, MatchedCall, Request, TimePart};
 use super::turns::{Question, Turn};
@@ -114,6 +115,9 @@ impl<F: FnMut(&Request)> Attribution<'_, F> {
         let SocketEvent { time, thread, inode, .. } = *event;
         self.clocks.note_return(thread);
         let arrival = connection.turns.read();
+        if arrival.is_some() {
+            self.end_handshake(connection);
+        }
         match connection.turns.ask(arrival.unwrap_or(time), bytes, arrival.is_some()) {
             Question::Begins { start, ended } => {
                 self.end_turn(connection, ended, bytes);
@@ -207,6 +211,20 @@ impl<F: FnMut(&Request)> Attribution<'_, F> {
                 self.process(thread).calls.begin(connection.service, call.since.now.time);
             (call.is_under_way, call.took_a_freed_place) = (true, took_a_freed_place);
             self.directory.note_concurrency(connection.service, peak);
+        }
+    }
+
+    /// Before a new message of the client. In TLS 1.3 its last flight needs no answer, and the time
+    /// until its first request is its own.
+    #[inline]
+    pub fn end_handshake(&mut self, connection: &mut Connection) {
+        let Connection { turns, handshake, .. } = connection;
+        let is_last_flight =
+            |turn: &Turn| handshake.is_last_flight(turn.question_bytes) && !turn.is_answered();
+        if turns.current().is_some_and(is_last_flight) {
+            turns.end();
+            *handshake = Handshake::Over;
+            self.release(connection, false);
         }
     }
 

@@ -28,6 +28,10 @@ impl Handshake {
         }
     }
 
+    pub fn is_last_flight(self, question_bytes: u64) -> bool {
+        self == Self::Greeted && LAST_FLIGHT_BYTES.contains(&question_bytes)
+    }
+
     /// Whether a turn that has ended was part of it. `next_bytes` begin the next question. The last
     /// flight can come in one piece with a request, so `uses_tls` remembers it for the service.
     pub fn ends_turn(
@@ -39,7 +43,7 @@ impl Handshake {
     ) -> bool {
         match std::mem::take(self) {
             Self::Over => false,
-            Self::Greeted => LAST_FLIGHT_BYTES.contains(&question_bytes),
+            Self::Greeted => Self::Greeted.is_last_flight(question_bytes),
             state => {
                 let is_hello = CLIENT_HELLO_BYTES.contains(&question_bytes);
                 *uses_tls |= is_hello

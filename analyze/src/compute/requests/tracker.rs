@@ -153,6 +153,7 @@ impl<F: FnMut(&Request)> Tracker<'_, F> {
         let Some(connection) = self.connections.get_mut(&inode) else { return };
         self.attribution.threads.entry(thread).asking = Some((inode, connection.service));
         connection.turns.write(time);
+        self.attribution.end_handshake(connection);
         if let Question::Begins { ended, .. } =
             connection.turns.ask(time, bytes, !connection.is_udp)
         {
@@ -173,7 +174,7 @@ impl<F: FnMut(&Request)> Tracker<'_, F> {
         }
     }
 
-    /// Attribution a call, or a later piece of its answer, to the request that it was made for.
+    /// Attributes a call, or a later piece of its answer, to the request that it was made for.
     fn settle_call(
         &mut self,
         inode: u64,
@@ -220,7 +221,7 @@ impl<F: FnMut(&Request)> Tracker<'_, F> {
         }
     }
 
-    /// Attribution a call to the request that its thread is serving, and the thread's waits if they were for it.
+    /// Attributes a call to the request that its thread is serving, and the thread's waits if they were for it.
     fn wait_in_thread(
         &mut self,
         thread: ThreadIx,
