@@ -198,6 +198,10 @@ fn retries_for_the_gil_are_one_stall_behind_its_holder(capture: &str) {
     assert_cause(&found, &run, "call_library");
     assert_near(number(&found, "longest_ns"), run.truth("cost"), 10.0);
     assert_eq!(found["count"], 1, "{found:#}");
+
+    // Here the release wakes nobody.
+    let run = lab.record(&format!("{capture} -- taskset -c 0 python3.12 gil.py 2"));
+    assert_cause(&worst(&lab, &run, "gil", "call_library"), &run, "call_library");
 }
 
 #[test]

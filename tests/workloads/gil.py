@@ -1,9 +1,16 @@
-"""`gil.py 1`: one thread keeps the GIL through a long call. `gil.py 0`: its call lets go of it."""
+"""`gil.py 1`: one thread keeps the GIL through a long call. `gil.py 0`: its call lets go of it.
+
+`gil.py 2`, on one CPU, is like 1, but the waiter's last try has timed out when the GIL is released.
+"""
 
 import ctypes
+import functools
+import operator
+import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 
 def become(name: str, role: str) -> None:
@@ -12,11 +19,16 @@ def become(name: str, role: str) -> None:
     sys.stdout.write(f"{role} {threading.get_native_id()}\n")
 
 
-def call_library(keeps_gil: bool) -> None:
+def call_library(mode: int) -> None:
     become("caller", "culprit")
-    library = ctypes.PyDLL(None) if keeps_gil else ctypes.CDLL(None)
+    library = ctypes.PyDLL(None) if mode else ctypes.CDLL(None)
     time.sleep(0.2)
-    library.usleep(400_000)
+    calls: list[Callable[[], object]] = [functools.partial(library.usleep, 400_000)]
+    if mode == 2:
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+        calls.append(functools.partial(sum, range(1_000_000)))
+    # No bytecode runs between these, so nothing hands the GIL over.
+    list(map(operator.call, calls))
 
 
 def beat(caller: threading.Thread) -> None:
@@ -30,7 +42,7 @@ def beat(caller: threading.Thread) -> None:
 
 
 def main() -> None:
-    caller = threading.Thread(target=call_library, args=[sys.argv[1] == "1"])
+    caller = threading.Thread(target=call_library, args=[int(sys.argv[1])])
     caller.start()
     beat(caller)
 

@@ -6,6 +6,7 @@
 use offtrace_format::Nanos;
 use rustc_hash::FxHashMap;
 
+use super::silent_releases::SilentReleases;
 use super::timelines::{Doing, Timelines, WaitIx};
 use crate::base::ids::{ProcessIx, ThreadIx};
 use crate::compute::common::objects::is_shared;
@@ -65,6 +66,7 @@ impl Locks {
             }
         }
         locks.last_wakes.values_mut().for_each(|wakes| wakes.sort_unstable());
+        let mut silent_releases = SilentReleases::default();
         for at in 0..timelines.len() {
             let Some(lock) = lock(timelines, at) else { continue };
             let wait = timelines.wait(at);
@@ -72,6 +74,10 @@ impl Locks {
                 matches!(actor, Actor::Thread(_) | Actor::Outsider(_) | Actor::Invisible)
                     && !locks.is_killed(timelines, at)
             });
+            let waker = match (waker, lock) {
+                (None, Lock::Gil(_)) => silent_releases.holder(timelines, at).map(Actor::Thread),
+                _ => waker,
+            };
             let history = locks.histories.entry(lock).or_default();
             history.releases.extend(waker.map(|waker| (wait.ready, waker)));
             let owners = during(&timelines.segment.clues.owners, wait);

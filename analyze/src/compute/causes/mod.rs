@@ -10,6 +10,7 @@ mod cpus;
 pub mod dependencies;
 pub mod locks;
 pub mod segment_causes;
+mod silent_releases;
 pub mod standstill;
 pub mod timelines;
 pub mod wakeups;

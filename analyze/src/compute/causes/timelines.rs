@@ -229,6 +229,14 @@ impl<'a> Timelines<'a> {
         waits[..waits.partition_point(|&at| self.wait(at).start < time)].iter().rev().copied()
     }
 
+    /// The next time that its thread blocks in the segment.
+    pub fn next_blocked(&self, at: WaitIx) -> Option<WaitIx> {
+        let wait = self.wait(at);
+        let waits = &self.threads[self.place(wait.thread)].waits;
+        let later = &waits[waits.partition_point(|&other| self.wait(other).start <= wait.start)..];
+        later.iter().copied().find(|&other| self.wait(other).cause == Cause::Slept)
+    }
+
     /// The stall that the thread is in at that time, also between two of its retries.
     pub fn stall_at(&self, thread: ThreadIx, time: Nanos) -> Option<WaitIx> {
         let mut latest = self.before(thread, time).take(MAX_PREEMPTIONS_BETWEEN_RETRIES);
