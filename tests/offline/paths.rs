@@ -132,3 +132,18 @@ fn the_path_of_a_job_is_the_chain_of_those_that_released_it_last() {
     }
     assert!(longest_chain >= 5, "{longest_chain}");
 }
+
+#[test]
+fn a_moment_between_two_retries_is_part_of_their_stall() {
+    let lab = Lab::default();
+    lab.take_fixture("server-python.trace", "offcpu.trace");
+    let longest = lab.json("longest --reason gil -n 1");
+    let (start, tid) = (number(&longest[0], "start_ns"), number(&longest[0], "tid"));
+    let stall = |at: u64| {
+        let path = lab.json(&format!("path -t {tid} --at {}us", at / 1000));
+        (number(&path, "from_ns"), number(&path, "until_ns"))
+    };
+    let during = stall(start + 1_000_000);
+    assert!(during.0 + 5_000_000 < start, "it is not a retry: {longest}");
+    assert_eq!(stall(start - 1000), during);
+}

@@ -122,7 +122,11 @@ pub fn wait_at(
         analysis.model.walk_backward((at, instant), |segment| {
             let timelines = Timelines::new(context, segment);
             for (thread, _) in analysis.threads().filter(is_alive) {
-                let (doing, _) = timelines.doing(thread, instant.end);
+                // Between two retries the thread runs for a moment, and its stall goes on.
+                let doing = match timelines.stall_at(thread, instant.end) {
+                    Some(wait) => Doing::Blocked(wait),
+                    None => timelines.doing(thread, instant.end).0,
+                };
                 let (Doing::Blocked(wait) | Doing::Runnable(wait)) = doing else { continue };
                 let end = timelines.wait(timelines.last_retry(wait)).end;
                 let time = Interval { end, ..timelines.stall(wait) }.within(segment.window);
