@@ -30,7 +30,7 @@ pub enum Turn {
 pub struct Lab {
     folder: TempDir,
     /// Locked by a live test, for its [`Turn`].
-    _turn: Option<File>,
+    turn: Option<File>,
     /// What [`stolen_time`] said when the last recording began.
     stolen_before: Cell<u64>,
     /// How long the CPUs were busy during that recording, together.
@@ -44,9 +44,19 @@ impl Default for Lab {
             if Path::new("/var/tmp").is_dir() { "/var/tmp".into() } else { std::env::temp_dir() };
         Self {
             folder: tempfile::Builder::new().prefix("offtrace-").tempdir_in(parent).unwrap(),
-            _turn: None,
+            turn: None,
             stolen_before: stolen_time().into(),
             busy_time: 0.into(),
+        }
+    }
+}
+
+impl Drop for Lab {
+    /// A live failure may not come again, so its trace is all that there is to go by.
+    fn drop(&mut self) {
+        if std::thread::panicking() && self.turn.is_some() {
+            self.folder.disable_cleanup(true);
+            eprintln!("the test's files are kept in {}", self.folder.path().display());
         }
     }
 }
@@ -67,7 +77,9 @@ impl Lab {
             Turn::Alone => file.lock().unwrap(),
             Turn::Shared => file.lock_shared().unwrap(),
         }
-        Some(Self { _turn: Some(file), ..Self::default() })
+        let mut lab = Self::default();
+        lab.turn = Some(file);
+        Some(lab)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
