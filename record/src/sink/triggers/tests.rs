@@ -221,6 +221,19 @@ fn a_request_fires_without_its_answer_but_a_message_that_needs_none_does_not() {
 }
 
 #[test]
+fn a_stream_of_messages_is_no_request_and_the_pieces_of_an_upload_are_one() {
+    for (bytes, fired) in [(80, &[][..]), (4096, &[0])] {
+        let mut timeline = Timeline::new("span=200ms", |_| ());
+        for _ in 0..100 {
+            timeline.call(SocketAction::Arrived(Nanos::ZERO)).call(SocketAction::Received(bytes));
+            timeline.pass(1).waits(1, ACCEPT, 4, PEER);
+        }
+        assert_eq!(timeline.fired, []);
+        assert_eq!(timeline.call(SocketAction::Sent(80)).fired, fired);
+    }
+}
+
+#[test]
 fn a_gap_after_an_answer_is_idle_wherever_it_is_spent() {
     let mut timeline = Timeline::of_waits();
     for _ in 0..10 {

@@ -162,7 +162,7 @@ impl Watcher {
         }
         self.threads.values().for_each(|thread| thread.check(now, &mut self.watch));
         let limit = self.watch.span.unwrap_or(Nanos::MAX);
-        for request in self.requests.open().filter(|request| now - request.since >= limit) {
+        for request in self.requests.open().filter(|request| now - request.whole_since >= limit) {
             // Where the thread has gone back to waiting for work, no answer may be due at all.
             if let Some(thread) =
                 self.threads.get(&request.tid).filter(|thread| thread.is_held_up(&self.watch))
