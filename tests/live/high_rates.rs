@@ -1,6 +1,7 @@
 //! At any rate of switches, every wait has its time, its wake-up, its object and a stack.
 
-use offtrace_tests::{Lab, MS, assert_near, live_lab, number, row, sum};
+use offtrace_tests::{Lab, MS, assert_near, live_lab, number, row, rows, sum};
+use serde_json::Value;
 
 use crate::{CAPTURES, OWN_TMP};
 
@@ -10,13 +11,25 @@ fn waits_with_stacks(lab: &Lab, filter: &str) -> u64 {
     sum(&waits, "count")
 }
 
+/// Nothing was lost. A kernel can keep some tasks' switches from its tracepoint, and at high rates
+/// the time of a thread that follows such a task is then unknown.
+#[track_caller]
+fn info_without_loss(lab: &Lab) -> Value {
+    let info = lab.json("info");
+    let is_kept_back = !rows(&info["anomalies"], "name", "missing_switch_ins").is_empty();
+    let max_unknown = if is_kept_back && info["capture"] == "perf" { 50 * MS } else { 0 };
+    assert!(info["complete"] == true && info["lost_events"] == 0, "{info}");
+    assert!(number(&info, "unknown_ns") <= max_unknown, "{info}");
+    info
+}
+
 #[test]
 fn counts_totals_wakeups_objects_and_rare_stalls_survive() {
     let lab = live_lab!();
     lab.compile("pingpong");
     for capture in CAPTURES {
         let run = lab.record(&format!("{capture} -- ./pingpong -n 100000 -s 5"));
-        let info = lab.json("info --strict");
+        let info = info_without_loss(&lab);
         assert_near(number(&info, "switches"), run.truth("switches"), 0.1);
         assert!(number(&info, "size_bytes") < 6 * run.truth("switches"), "{info}");
 
@@ -164,6 +177,21 @@ fn a_site_is_forgotten_when_its_code_is_replaced() {
 }
 
 #[test]
+fn a_tracer_that_comes_and_goes_costs_no_stack() {
+    let lab = live_lab!();
+    lab.compile("pingpong");
+    for [own, other] in [CAPTURES, [CAPTURES[1], CAPTURES[0]]] {
+        let recorder =
+            lab.start_recording(&format!("record {own} -- ./pingpong -t 2000"), "offcpu.trace");
+        lab.record(&format!("{other} -o other.trace -- sleep 0.2"));
+        let sleeps = recorder.finish().ok().truth("pong_sleeps");
+        let stacks = waits_with_stacks(&lab, "--comm ^pong$ --state S --focus ^echo$");
+        assert_near(stacks, sleeps, 5.0);
+        std::fs::remove_file(lab.path("offcpu.trace")).unwrap();
+    }
+}
+
+#[test]
 fn waits_just_over_20_ms_keep_their_own_stacks_in_short_lived_processes() {
     let lab = live_lab!();
     lab.compile("pingpong");
@@ -184,7 +212,7 @@ fn a_busy_neighbour_costs_the_target_no_wakeup_and_is_not_recorded() {
     let _neighbour = lab.start("./pingpong -t 60000");
     for capture in CAPTURES {
         let run = lab.record(&format!("{capture} -- taskset -c 0 ./phases"));
-        assert_eq!(lab.json("info --strict")["threads"], 2);
+        assert_eq!(info_without_loss(&lab)["threads"], 2);
         let wakers = lab.json("top --by waker --reason sleep --focus wait_for_timer");
         assert!(number(row(&wakers, "waker", "[timer]"), "count") >= 18, "{wakers}");
         lab.assert_time(lab.folded("").time("wait_for_timer"), run.truth("wait_for_timer"), 10.0);

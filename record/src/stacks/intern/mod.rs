@@ -218,7 +218,9 @@ impl Interner {
             // An interrupt can strike at a function's first byte, where no call precedes.
             let was_interrupted = callee == Role::InterruptEntry
                 && self.load_kernel_symbols().starts_function(address);
-            let (frame, role) = self.kernel_frame(address, depth > 0 && !was_interrupted);
+            // With one probe the chain starts at this address, and another tracer must not change it.
+            let is_first = depth == 0 || depth == 1 && callee == Role::CallsProbes;
+            let (frame, role) = self.kernel_frame(address, !is_first && !was_interrupted);
             match (role, callee) {
                 (Role::RunsProgram, _) => self.stack.kernel.clear(),
                 // A run of addresses without names says no more than one.
