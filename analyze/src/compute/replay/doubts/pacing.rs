@@ -26,6 +26,7 @@ const MIN_COARSE_VARIATION_NS: f64 = 1_500_000.0;
 const MIN_SIGNIFICANCE: f64 = 3.0;
 /// Besides the divisors and multiples of a second: 60 and 30 frames a second, and other round ones.
 const OTHER_PERIODS_MS: [u64; 7] = [15, 16, 17, 30, 33, 60, 300];
+const MAX_ANY_LENGTH_MS: u64 = 20;
 const MIN_ITERATIONS_TO_DEADLINE: usize = 12;
 
 /// From the end of one wait to the wake-up of the next in the same place, in nanoseconds.
@@ -81,7 +82,7 @@ fn mark_waits(scripts: &Scripts, pauses: &mut [Pause]) {
             let work = (pause.start - last.end).0 as f64;
             cycles.push(Cycle { work, wait, is_driven: last_driven > last.end });
         }
-        (*last, *are_round) = (*pause, *are_round && is_round(wait));
+        (*last, *are_round) = (*pause, *are_round && is_chosen(wait));
     }
     let verdict = |(place, (cycles, _, are_round)): ((_, bool), (Vec<Cycle>, _, bool))| {
         let verdict = match place {
@@ -108,6 +109,14 @@ fn is_round(length: f64) -> bool {
     // The timeouts of `poll` and its kin have a slack of a thousandth.
     let lateness = (length - MIN_LATENESS_NS).rem_euclid(MILLISECOND);
     length >= MILLISECOND && lateness <= MAX_LATENESS_NS + length / 1000.0
+}
+
+/// Whether a person would write this length. Of computed ones, a third look like whole milliseconds.
+fn is_chosen(length: f64) -> bool {
+    let millis = (length / MILLISECOND) as u64;
+    let is_simple = |millis: u64| millis <= MAX_ANY_LENGTH_MS || millis.is_multiple_of(5);
+    // The slack of a long timeout can be whole milliseconds too.
+    is_round(length) && (millis - millis / 1000..=millis).any(is_simple)
 }
 
 fn judge_loop(cycles: &[Cycle]) -> Verdict {
@@ -213,6 +222,13 @@ mod tests {
         assert_eq!(verdict(12_050..12_200, |_| 7_500), Verdict::FixedLength);
         assert_eq!(verdict(12_050..12_200, |_| 25_000), Verdict::FixedLength);
         assert_eq!(verdict(3_000..21_000, |_| 8_000), Verdict::FixedLength);
+    }
+
+    #[test]
+    fn a_lone_sleep_has_a_fixed_length_only_if_a_person_would_write_it() {
+        let lengths_us = [7_060, 25_080, 140_060, 2_002_050, 139_150, 139_880, 37_060];
+        let chosen = lengths_us.map(|micros| is_chosen(f64::from(micros) * 1e3));
+        assert_eq!(chosen, [true, true, true, true, false, false, false]);
     }
 
     #[test]
