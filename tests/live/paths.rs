@@ -48,10 +48,13 @@ fn a_build_is_as_slow_as_its_longest_chain_and_not_its_longest_job(capture: &str
     lab.run("make -s a").ok();
     lab.record(&format!("{capture} -- env -u MAKEFLAGS make -sj4"));
 
-    let times = time_by(&steps(&lab, ""), comm);
+    let all = steps(&lab, "");
+    let times = time_by(&all, comm);
+    let asleep =
+        time_by(&Vec::from_iter(all.into_iter().filter(|it| it["reason"] == "sleep")), comm);
     let folded = lab.folded("--critical-path");
     for (job, millis) in [("schema", 200), ("stubs", 300), ("link", 250)] {
-        assert_near(times[job], millis * MS, 20.0);
+        assert_near(asleep[job], millis * MS, 20.0);
         assert!(folded.time(job) >= millis * MS * 99 / 100, "{folded:?}");
     }
     assert!(times.get("manual").is_none_or(|&time| time < 50 * MS), "{times:?}");

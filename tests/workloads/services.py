@@ -59,6 +59,13 @@ def rank_items(seconds: float) -> None:
             pass
 
 
+def look_up_stock(_: int) -> None:
+    """Hundreds of these add up to a noticeable time on the fastest machine too."""
+    until = time.thread_time() + 30e-6
+    while time.thread_time() < until:
+        pass
+
+
 def borrow_connection() -> None:
     pool.get()
     time.sleep(0.02)
@@ -218,7 +225,7 @@ def start(name: str, serve: Callable[[], None]) -> int:
 billing_seconds = {"slow-peer": 0.15, "fast-peers": 0.002}.get(work, 0.02)
 servers = [
     start("billing", lambda: serve_with_threads(billing, lambda _: time.sleep(billing_seconds))),
-    start("stock", lambda: serve_with_threads(stock, lambda _: None)),
+    start("stock", lambda: serve_with_threads(stock, look_up_stock)),
     start("front", serve_front),
 ]
 time.sleep(0.3)

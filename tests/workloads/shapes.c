@@ -53,7 +53,7 @@ static void meet_at_a_barrier(void) {
     run_all(phases, 3);
 }
 
-enum { ITEMS = 20 };
+enum { ITEMS = 40 };
 static sem_t room, items;
 
 static void *end_of_queue(void *is_consumer) {

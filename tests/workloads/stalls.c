@@ -9,6 +9,8 @@
 
 #define BATCH 20
 #define MAX_TROUBLES 32
+// What glibc's lock word says while a thread waits.
+#define CONTENDED 2
 
 static pthread_mutex_t queue = PTHREAD_MUTEX_INITIALIZER, table = PTHREAD_MUTEX_INITIALIZER,
                        journal = PTHREAD_MUTEX_INITIALIZER, turn = PTHREAD_MUTEX_INITIALIZER;
@@ -35,6 +37,8 @@ static int connect_to(struct sockaddr_un *address) {
 static void *hold_table(void *unused) {
     pthread_mutex_lock(&table);
     sem_post(&is_held);
+    // The time counts from when the worker wants the lock, however late that gets a CPU.
+    while (__atomic_load_n(&table.__data.__lock, __ATOMIC_RELAXED) != CONTENDED) sched_yield();
     sleep_for(length);
     pthread_mutex_unlock(&table);
     return unused;
