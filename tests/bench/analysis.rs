@@ -1,6 +1,6 @@
 //! How fast `analyze` is, and how it grows.
 
-use offtrace_tests::generate::{Detail, deep_stacks, generate};
+use offtrace_tests::generate::{Detail, Traffic, deep_stacks, generate, generate_requests};
 use offtrace_tests::{Lab, VIEWS};
 
 use crate::recording::{PERF, UNLIMITED, switch_cost};
@@ -80,21 +80,37 @@ pub fn growth(lab: &Lab) {
     for detail in [Detail::Full, Detail::Crowd, Detail::Convoy, Detail::Churn] {
         generate(&lab.path("small"), 3_000_000, detail);
         generate(&lab.path("large"), 30_000_000, detail);
-        for view in ["folded", "why", SUMMARY] {
-            let [small, large] = interleaved(3, ["small", "large"], |file| {
-                cost(lab, &format!("analyze {view} {file}"))
-            });
-            println!(
-                "  {:7} {:10} {:5.2} s {:5.2} s {:4.1} x   {:4.0} MiB {:4.0} MiB",
-                format!("{detail:?}"),
-                name(view),
-                small[0],
-                large[0],
-                large[0] / small[0],
-                small[1],
-                large[1]
-            );
-        }
+        compare_sizes(lab, &format!("{detail:?}"), ["folded", "why", SUMMARY]);
+    }
+}
+
+/// Ten times the requests, the connections with their requests, or the servers in a chain.
+pub fn request_growth(lab: &Lab) {
+    let shapes: [(&str, fn(u32) -> Traffic); 3] = [
+        ("requests", |scale| Traffic { requests: 100_000 * scale, connections: 100, servers: 2 }),
+        ("connections", |scale| Traffic {
+            requests: 50_000 * scale,
+            connections: 10_000 * scale,
+            servers: 2,
+        }),
+        ("chain", |scale| Traffic { requests: 200, connections: 1, servers: 400 * scale }),
+    ];
+    for (shape, traffic) in shapes {
+        generate_requests(&lab.path("small"), traffic(1));
+        generate_requests(&lab.path("large"), traffic(10));
+        compare_sizes(lab, shape, ["spans", SUMMARY, "report -o -"]);
+    }
+}
+
+fn compare_sizes(lab: &Lab, shape: &str, views: [&str; 3]) {
+    for view in views {
+        let [[small, small_mib], [large, large_mib]] =
+            interleaved(3, ["small", "large"], |file| cost(lab, &format!("analyze {view} {file}")));
+        println!(
+            "  {shape:11} {:11} {small:5.2} s {large:5.2} s {:4.1} x   {small_mib:4.0} MiB {large_mib:4.0} MiB",
+            name(view),
+            large / small,
+        );
     }
 }
 

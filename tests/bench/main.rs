@@ -39,6 +39,7 @@ const PARTS: &[(&str, Part)] = &[
     ("speed", analysis::speed),
     ("views", analysis::other_views),
     ("growth", analysis::growth),
+    ("request-growth", analysis::request_growth),
     ("what-if", analysis::what_if),
     ("report", analysis::report),
 ];

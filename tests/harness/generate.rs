@@ -1,5 +1,6 @@
 //! Large traces, in the shapes that are hard for an analyzer.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::path::Path;
 
@@ -13,6 +14,7 @@ const STACKS: u32 = 1000;
 const SEGMENT_EVENTS: u64 = 4 << 20;
 const SEGMENT_TIME: Nanos = Nanos::from_millis(30_000);
 const SPARSE_PERIOD: u32 = 61;
+const PACE_NS: u64 = 2250;
 
 /// The kinds of trace. In those with many threads, the threads grow with the switches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,19 +42,42 @@ struct Generator<D> {
     pace_ns: u64,
     segment_start: Nanos,
     segment_events: u64,
+    /// The sockets that the segment has described.
+    described: HashSet<u64>,
 }
 
-pub fn generate(path: &Path, switches: u64, detail: Detail) {
+/// Requests that pass through a chain of servers. At the last, one in 50 takes 200 ms.
+#[derive(Clone, Copy, Debug)]
+pub struct Traffic {
+    pub requests: u32,
+    /// To the first server, from clients that are not recorded.
+    pub connections: u32,
+    pub servers: u32,
+}
+
+fn generator(path: &Path, pace_ns: u64) -> Generator<impl Fn(&mut Writer<File>)> {
     let header = Header { options: vec![("wakeups".into(), "yes".into())], ..header("generated") };
     let define = |writer: &mut Writer<File>| define_stacks(writer, STACKS, 25);
-    let mut generator = Generator {
+    Generator {
         writer: SegmentWriter::new(File::create(path).unwrap(), header, define),
         random: fastrand::Rng::with_seed(1),
         now: START,
-        pace_ns: if detail == Detail::Hour { 3_600_000_000_000 / (3 * switches) } else { 2250 },
+        pace_ns,
         segment_start: START,
         segment_events: 0,
-    };
+        described: HashSet::new(),
+    }
+}
+
+pub fn generate_requests(path: &Path, traffic: Traffic) {
+    let mut generator = generator(path, PACE_NS);
+    generator.serve(traffic);
+    generator.writer.close(generator.now);
+}
+
+pub fn generate(path: &Path, switches: u64, detail: Detail) {
+    let pace_ns = if detail == Detail::Hour { 3_600_000_000_000 / (3 * switches) } else { PACE_NS };
+    let mut generator = generator(path, pace_ns);
     match detail {
         Detail::Full | Detail::Storm | Detail::Hour => {
             generator.server(switches, detail != Detail::Storm)
@@ -162,6 +187,67 @@ impl<D: Fn(&mut Writer<File>)> Generator<D> {
         }
     }
 
+    /// The servers wait for requests in stack 0 and for answers in 1. The last is slow in 2.
+    fn serve(&mut self, Traffic { requests, connections, servers }: Traffic) {
+        let tids = 100..100 + servers;
+        let last = tids.end - 1;
+        for tid in tids.clone() {
+            self.start(tid, &format!("server-{tid}"));
+            self.sleep(tid, 0);
+        }
+        for request in 0..requests {
+            let client = tids.end + request % connections;
+            let caller = |tid| if tid == tids.start { client } else { tid - 1 };
+            for tid in tids.clone() {
+                let waker = Waker::Thread(Tid(tid - 1));
+                let waker = if tid == tids.start { Waker::SoftInterrupt } else { waker };
+                self.receive(tid, (caller(tid), tid), waker);
+                if tid < last {
+                    self.socket_call(tid, (tid, tid + 1), SocketAction::Sent(100));
+                    self.sleep(tid, 1);
+                }
+            }
+            if request % 50 == 0 {
+                self.sleep(last, 2);
+                self.now += Nanos::from_millis(200);
+                self.put(last, EventKind::Wakeup(Wakeup { waker: Waker::Timer, stack: None }));
+                self.put(last, EventKind::SwitchIn);
+            }
+            for tid in tids.clone().rev() {
+                if tid < last {
+                    self.receive(tid, (tid, tid + 1), Waker::Thread(Tid(tid + 1)));
+                }
+                self.socket_call(tid, (caller(tid), tid), SocketAction::Sent(100));
+                self.sleep(tid, 0);
+            }
+        }
+    }
+
+    fn receive(&mut self, tid: u32, ends: (u32, u32), waker: Waker) {
+        self.socket_call(tid, ends, SocketAction::Arrived(Nanos::ZERO));
+        self.put(tid, EventKind::Wakeup(Wakeup { waker, stack: None }));
+        self.put(tid, EventKind::SwitchIn);
+        self.socket_call(tid, ends, SocketAction::Received(100));
+    }
+
+    /// On `tid`'s end of the connection from one process to another.
+    fn socket_call(&mut self, tid: u32, (client, server): (u32, u32), action: SocketAction) {
+        let is_server = tid == server;
+        let inode = 2 * u64::from(client) + u64::from(is_server);
+        self.cut_if_due();
+        if self.described.insert(inode) {
+            let address = |pid: u32| std::net::Ipv4Addr::from_bits(10 << 24 | pid);
+            let mut ends =
+                [format!("{}:40000", address(client)), format!("{}:80", address(server))];
+            ends.rotate_left(is_server.into());
+            let [local, remote] = ends.map(Text::new);
+            let peer = (!is_server).then(|| (Pid(server), Text::new(format!("server-{server}"))));
+            let socket = Socket { inode, protocol: "tcp".into(), local, remote, is_server, peer };
+            self.writer.event(&event(self.now, tid, EventKind::Socket(socket.into())));
+        }
+        self.put(tid, EventKind::SocketCall(SocketCall { inode, action }));
+    }
+
     fn start(&mut self, tid: u32, comm: &str) {
         self.put(tid, fork(START, tid, comm).kind);
         self.put(tid, EventKind::SwitchIn);
@@ -182,11 +268,16 @@ impl<D: Fn(&mut Writer<File>)> Generator<D> {
         self.put(tid, EventKind::SwitchOut(SwitchOut { preempted: false, sample, site: None }));
     }
 
-    fn put(&mut self, tid: u32, kind: EventKind) {
+    fn cut_if_due(&mut self) {
         if self.segment_events >= SEGMENT_EVENTS || self.now >= self.segment_start + SEGMENT_TIME {
             self.writer.cut(self.now);
             (self.segment_start, self.segment_events) = (self.now, 0);
+            self.described.clear();
         }
+    }
+
+    fn put(&mut self, tid: u32, kind: EventKind) {
+        self.cut_if_due();
         self.now += Nanos(self.random.u64(self.pace_ns * 2 / 9..self.pace_ns * 16 / 9));
         self.segment_events += 1;
         self.writer.event(&event(self.now, tid, kind));

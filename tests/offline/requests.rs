@@ -1,5 +1,6 @@
 //! The requests of real servers that have a fault, and of their healthy twins.
 
+use offtrace_tests::generate::{Traffic, generate_requests};
 use offtrace_tests::{Lab, number, sum};
 use serde_json::{Value, json};
 
@@ -70,6 +71,18 @@ fn the_parts_add_up_under_any_filter_and_the_summary_agrees_with_spans() {
             assert_eq!(first[key], spans["groups"][0][key], "{server}");
         }
     }
+}
+
+#[test]
+fn every_server_of_a_long_chain_has_all_requests_and_the_last_is_the_cause() {
+    let lab = Lab::default();
+    let traffic = Traffic { requests: 200, connections: 7, servers: 40 };
+    generate_requests(&lab.path("offcpu.trace"), traffic);
+    for tid in [100, 120, 139] {
+        assert_eq!(served(&lab, &format!("server-{tid}"))["count"], 200);
+    }
+    let first = &lab.json("summary")["findings"][0];
+    assert_eq!(first["cause"]["tid"], 139, "{first}");
 }
 
 #[test]
