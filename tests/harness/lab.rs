@@ -10,7 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::process::wait_until;
-use crate::{Background, Folded, MS, Run, assert_near, binary, repository, words};
+use crate::{Background, Folded, MS, Run, assert_near, binary, number, repository, rows, words};
 
 /// Where `tests/install-tools` puts the programs that Debian does not have.
 const TOOLS: &str = "/opt/offtrace-tools/links";
@@ -18,6 +18,7 @@ const NODE_MODULES: &str = "/opt/offtrace-tools/node_modules";
 
 /// Whatever a hypervisor steals, a time that is further off than this is wrong.
 const MAX_STOLEN_PERCENT: f64 = 10.0;
+const MAX_MISSING_SWITCH_INS: u64 = 5;
 /// In the first line of `/proc/stat`: user, nice, system, both kinds of interrupts, and stolen.
 const BUSY_FIELDS: &[usize] = &[1, 2, 3, 6, 7, 8];
 
@@ -192,6 +193,26 @@ impl Lab {
     pub fn json(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.analyze(&format!("{arguments} --format json")).ok().stdout)
             .unwrap()
+    }
+
+    /// The `info` of a trace that must be whole. Some kernels keep a few tasks' switches from their
+    /// tracepoint. At high rates perf has no other record of those, and the wait of the thread that
+    /// runs next is unknown.
+    #[track_caller]
+    pub fn info_without_loss(&self) -> Value {
+        let info = self.json("info");
+        let count = |name| {
+            rows(&info["anomalies"], "name", name).first().map_or(0, |it| number(it, "count"))
+        };
+        let is_excused = info["capture"] == "perf"
+            && count("stacks_thinned_ms") > 0
+            && (1..=MAX_MISSING_SWITCH_INS).contains(&count("missing_switch_ins"));
+        if is_excused {
+            assert!(info["complete"] == true && info["lost_events"] == 0, "{info}");
+        } else {
+            self.analyze("info --strict").ok();
+        }
+        info
     }
 
     /// Plays a scene of a script in `tests/browser`, and returns what it saw.

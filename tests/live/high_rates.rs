@@ -1,7 +1,6 @@
 //! At any rate of switches, every wait has its time, its wake-up, its object and a stack.
 
-use offtrace_tests::{Lab, MS, assert_near, live_lab, number, row, rows, sum};
-use serde_json::Value;
+use offtrace_tests::{Lab, MS, assert_near, live_lab, number, row, sum};
 
 use crate::{CAPTURES, OWN_TMP};
 
@@ -11,25 +10,13 @@ fn waits_with_stacks(lab: &Lab, filter: &str) -> u64 {
     sum(&waits, "count")
 }
 
-/// Nothing was lost. A kernel can keep some tasks' switches from its tracepoint, and at high rates
-/// the time of a thread that follows such a task is then unknown.
-#[track_caller]
-fn info_without_loss(lab: &Lab) -> Value {
-    let info = lab.json("info");
-    let is_kept_back = !rows(&info["anomalies"], "name", "missing_switch_ins").is_empty();
-    let max_unknown = if is_kept_back && info["capture"] == "perf" { 50 * MS } else { 0 };
-    assert!(info["complete"] == true && info["lost_events"] == 0, "{info}");
-    assert!(number(&info, "unknown_ns") <= max_unknown, "{info}");
-    info
-}
-
 #[test]
 fn counts_totals_wakeups_objects_and_rare_stalls_survive() {
     let lab = live_lab!();
     lab.compile("pingpong");
     for capture in CAPTURES {
         let run = lab.record(&format!("{capture} -- ./pingpong -n 100000 -s 5"));
-        let info = info_without_loss(&lab);
+        let info = lab.info_without_loss();
         assert_near(number(&info, "switches"), run.truth("switches"), 0.1);
         assert!(number(&info, "size_bytes") < 6 * run.truth("switches"), "{info}");
 
@@ -212,7 +199,7 @@ fn a_busy_neighbour_costs_the_target_no_wakeup_and_is_not_recorded() {
     let _neighbour = lab.start("./pingpong -t 60000");
     for capture in CAPTURES {
         let run = lab.record(&format!("{capture} -- taskset -c 0 ./phases"));
-        assert_eq!(info_without_loss(&lab)["threads"], 2);
+        assert_eq!(lab.info_without_loss()["threads"], 2);
         let wakers = lab.json("top --by waker --reason sleep --focus wait_for_timer");
         assert!(number(row(&wakers, "waker", "[timer]"), "count") >= 18, "{wakers}");
         lab.assert_time(lab.folded("").time("wait_for_timer"), run.truth("wait_for_timer"), 10.0);

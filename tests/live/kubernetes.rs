@@ -21,14 +21,14 @@ fn prepare(lab: &Lab, manifest: &str) -> String {
         mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing
         id=$(pwd | sha256sum | cut -c-64) && mkdir -p node/var/log/containers shop/rootfs
         ln -s nowhere node/var/log/containers/cart-7d_shop_web-$id.log
-        sed 's|my-namespace/my-pod|shop/cart-7d|; s|=10s|=2.5s|' {repository}/docs/kubernetes/{manifest} >manifest.yaml
+        sed 's|my-namespace/my-pod|shop/cart-7d|; s|=10s|=3s|' {repository}/docs/kubernetes/{manifest} >manifest.yaml
         python3.12 {repository}/tests/node/bundles.py manifest.yaml image node
         runc() {{ command runc --root $PWD/state "$@"; }}
         trap 'for name in $(runc list -q); do runc delete -f $name; done' EXIT
         ln -s usr/bin usr/lib usr/lib64 shop/rootfs && cp services.py shop/rootfs
         cat >shop/config.json <<JSON
 {{"ociVersion": "1.0.2", "root": {{"path": "rootfs"}},
-"process": {{"cwd": "/", "user": {{"uid": 1000, "gid": 1000}}, "args": ["/bin/sh", "-c", "sleep 0.5; /usr/bin/python3 services.py threads rare-stall 1 40; sleep 1.5"], "env": ["PATH=/usr/bin"]}},
+"process": {{"cwd": "/", "user": {{"uid": 1000, "gid": 1000}}, "args": ["/bin/sh", "-c", "until [ -e recorded ]; do sleep 0.05; done; /usr/bin/python3 services.py threads rare-stall 1 40; sleep 2"], "env": ["PATH=/usr/bin"]}},
 "mounts": [{{"destination": "/proc", "type": "proc"}}, {{"destination": "/dev", "type": "tmpfs"}}, {{"destination": "/usr", "source": "/usr", "options": ["rbind", "ro"]}}],
 "linux": {{"cgroupsPath": "/offtrace-test-$id", "namespaces": [{{"type": "pid"}}, {{"type": "mount"}}, {{"type": "network"}}]}}}}
 JSON
@@ -44,6 +44,7 @@ fn the_daemon_set_dumps_a_stall_of_another_pod_and_an_alert_can_point_at_the_dum
         runc run -b record record-$RANDOM >record.log 2>&1 &
         runc run -b summarize summarize-$RANDOM >summarize.log 2>&1 &
         await "grep -qs '^offtrace_recorder_up 1' $textfile/offtrace-record.prom"
+        touch shop/rootfs/recorded
         runc run -b shop shop-$RANDOM >shop.log 2>&1
         await "grep -qs '^offtrace_dump_findings' $textfile/offtrace-findings.prom"
         cp node/var/lib/offtrace/offcpu.trace.000001 offcpu.trace
@@ -86,6 +87,7 @@ fn the_job_records_one_pod_by_its_name_and_prints_the_summary() {
     let lab = live_lab!("runc", "kubernetes-validate", "/usr/bin/python3");
     let script = r#"runc run -b shop shop-$RANDOM >shop.log 2>&1 &
         await "runc list | grep -q running"
+        (await "[ -e node/var/lib/offtrace/job.trace ]" && touch shop/rootfs/recorded) &
         runc run -b record job-$RANDOM 2>&1"#;
     let printed = play(&lab, &(prepare(&lab, "job.yaml") + script)).stdout;
     assert!(

@@ -200,7 +200,8 @@ fn two_thousand_threads_fit_in_256_descriptors(capture: &str) {
     let run = target.finish().ok();
     recorder.finish().ok();
 
-    let threads = lab.json("threads --strict");
+    lab.info_without_loss();
+    let threads = lab.json("threads");
     let mut tids: Vec<u64> =
         threads.as_array().unwrap().iter().map(|thread| number(thread, "tid")).collect();
     tids.sort_unstable();
