@@ -187,7 +187,7 @@ impl Pipeline {
     fn move_clock(&mut self, time: Nanos) -> Result<Nanos, WriteError> {
         if self.now.is_none() {
             self.stages.observe_events();
-            self.stages.openings.recording_start = self.start;
+            self.stages.openings.recording_start = Some(self.start);
             self.totals.threads = self.stages.joiner.table.threads.len() as u64;
             self.open_segment(self.start)?;
         }

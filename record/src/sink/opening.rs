@@ -11,8 +11,8 @@ use crate::threads::table::ThreadTable;
 
 #[derive(Default)]
 pub struct Openings {
-    /// What happened earlier is known, but was not recorded.
-    pub recording_start: Nanos,
+    /// What happened earlier is known, but was not recorded. `None` while attaching.
+    pub recording_start: Option<Nanos>,
     lost_until: FxHashMap<Cpu, Nanos>,
     /// The latest of those.
     any_lost_until: Nanos,
@@ -29,6 +29,14 @@ impl Openings {
             return;
         }
         match (&event.kind, table.threads.get_mut(&tid).map(|thread| &mut thread.stated)) {
+            // While attaching, an exec can be seen before switches are. The thread may have stopped since.
+            (EventKind::Exec(_), Some(stated))
+                if self.recording_start.is_none()
+                    && stated.probe.is_none()
+                    && matches!(stated.last, LastSeen::Nothing | LastSeen::Forked) =>
+            {
+                stated.switch(LastSeen::Nothing)
+            }
             (EventKind::SwitchIn | EventKind::Exec(_), Some(stated)) => {
                 stated.switch(LastSeen::SwitchIn(cpu))
             }
@@ -92,7 +100,7 @@ impl Openings {
             let present = Present {
                 pid,
                 parent: table.processes.get(&pid).and_then(|process| process.parent),
-                first_seen: thread.first_seen.max(self.recording_start),
+                first_seen: thread.first_seen.max(self.recording_start.unwrap_or_default()),
                 comm: thread.comm.clone(),
                 last: *last,
                 wakeup: *wakeup,

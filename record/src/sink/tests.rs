@@ -4,8 +4,8 @@ use std::fs::File;
 use std::path::Path;
 
 use offtrace_format::{
-    Cpu, Event, EventKind, Fork, Header, Item, LastSeen, Loss, Nanos, Origin, Pid, Probe, Reader,
-    Ring, Sample, State, SwitchOut, Tid,
+    Cpu, Event, EventKind, Exec, Fork, Header, Item, LastSeen, Loss, Nanos, Origin, Pid, Probe,
+    Reader, Ring, Sample, State, SwitchOut, Tid,
 };
 
 use super::opening::Openings;
@@ -72,7 +72,7 @@ fn last_seen(threads: &mut Threads) -> Vec<(u32, Nanos, LastSeen)> {
 #[test]
 fn a_recording_opens_with_the_waits_that_began_before_it() {
     let mut threads = three_threads();
-    threads.openings.recording_start = Nanos(10);
+    threads.openings.recording_start = Some(Nanos(10));
     let expected = [
         (1, Nanos(10), LastSeen::SwitchOut(Nanos(2), SLEEP)),
         (2, Nanos(10), LastSeen::SwitchIn(Cpu(1))),
@@ -103,6 +103,19 @@ fn a_new_thread_that_is_found_asleep_is_not_waiting_for_its_first_turn() {
             1,
             EventKind::Probe(Probe { since: Nanos(2), sample }.into()),
         ));
+        assert_eq!(last_seen(&mut threads), [(1, Nanos(1), last)]);
+    }
+}
+
+#[test]
+fn an_exec_shows_a_thread_running_only_once_its_switches_are_seen() {
+    for (start, last) in [(None, LastSeen::Nothing), (Some(Nanos(1)), LastSeen::SwitchIn(Cpu(1)))] {
+        let mut threads = Threads::new();
+        threads.openings.recording_start = start;
+        let fork = Fork { pid: Pid(1), parent_pid: Pid(0), parent_tid: Tid(0), comm: "t".into() };
+        threads.observe(&event(1, 0, 1, EventKind::Fork(fork.into())));
+        let exec = Exec { former_tid: Tid(1), comm: "t".into() };
+        threads.observe(&event(2, 1, 1, EventKind::Exec(exec.into())));
         assert_eq!(last_seen(&mut threads), [(1, Nanos(1), last)]);
     }
 }
