@@ -214,7 +214,8 @@ fn what_perf_did_not_record_is_unknown_and_no_wait() {
         (format!("{one_cpu} -e sched:sched_switch"), 0, Some("without -C")),
         // The second CPU's ring wraps around, and the first one's does not.
         (format!("--overwrite -m 8 {both}"), 500, Some("--overwrite")),
-        (format!("--overwrite -m 256 {both}"), 0, None),
+        // A ring that is filled to just under a power of two could have wrapped. This one is far from that.
+        (format!("--overwrite -m 256 {both}"), 500, None),
     ] {
         let line = format!("record -q {options} -o perf.data -- ./migrant {switches}");
         let run = perf(&lab, "--pid --fork --mount-proc", &line);
