@@ -47,7 +47,7 @@ fn an_io_limit_is_named_with_its_value_unless_it_is_far_away() {
 fn a_neighbour_that_fills_the_queue_is_named_unless_it_uses_another_disk() {
     let lab = live_lab!("/usr/bin/python3", "mkfs.ext4");
     let flood = "cp /bin/dd backup; (while ./backup if=/dev/zero of=$TO/copy bs=128M count=2 oflag=direct conv=notrunc status=none; do :; done) &";
-    play(&lab, &format!("TO=disk; {flood} record -- {SERVICE} sync 2"));
+    play(&lab, &format!("TO=disk; {flood} record -- {SERVICE} sync 3"));
     let found = only(
         &lab,
         "disk",

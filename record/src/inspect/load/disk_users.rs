@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::fs;
 
-use offtrace_format::{DiskLoad, DiskUser, Pid, Text};
+use offtrace_format::{DiskLoad, DiskUser, Nanos, Pid, Text};
+use rustc_hash::FxHashMap;
 
 use super::counters::{Growth, sum};
 use crate::base::host::proc::Identity;
@@ -14,11 +15,15 @@ use crate::inspect::devices::Devices;
 const MAX_SUSPECTS: usize = 4;
 const MAX_DESCRIPTORS: usize = 256;
 const MAX_NEW_PROCESSES: usize = 64;
+/// A reading can fall between two children of a loop. The last one stands for them for this long.
+const MAX_CHILD_AGE: Nanos = Nanos::from_millis(2000);
 
 #[derive(Default)]
 pub struct DiskUsers {
     growth: Growth<Pid, 1>,
     devices: Devices,
+    /// By parent and disk: when a child was last seen with a file there, and its name.
+    last_children: FxHashMap<(Pid, Text), (Nanos, Text)>,
 }
 
 impl DiskUsers {
@@ -26,6 +31,7 @@ impl DiskUsers {
     pub fn name(&mut self, loads: &mut [DiskLoad]) {
         self.growth.begin_round();
         let now = clock::now();
+        self.last_children.retain(|_, (seen_at, _)| now - *seen_at <= MAX_CHILD_AGE);
         let mut crowded =
             Vec::from_iter(loads.iter_mut().filter(|load| load.request_time > now - load.since));
         if crowded.is_empty() {
@@ -57,7 +63,11 @@ impl DiskUsers {
         let mut children = later.filter_map(|pid| proc::identify(pid.leader()));
         let is_it =
             |child: &Identity| child.parent == Some(parent) && self.has_file_on(child.pid, device);
-        children.find(is_it).map(|child| child.comm)
+        let key = (parent, device.clone());
+        if let Some(child) = children.find(is_it) {
+            self.last_children.insert(key.clone(), (clock::now(), child.comm));
+        }
+        self.last_children.get(&key).map(|(_, comm)| comm.clone())
     }
 
     /// Its standard streams may lead to a log, so they count only if it has no other file, as with `dd`.
