@@ -79,8 +79,8 @@ fn nothing_stays_in_the_kernel_after_sigkill() {
 fn every_kind_of_target_has_true_times_and_wakers_on_the_host_and_in_a_container() {
     let lab = live_lab!();
     lab.compile("phases");
-    let later = "timeout 60 sh await-trace && exec ./phases";
-    lab.write("await-trace", "until [ -e offcpu.trace ]; do sleep 0.05; done");
+    let later = "timeout 60 sh await && exec ./phases";
+    lab.write("await", "until [ -e offcpu.trace ]; do sleep 0.05; done");
     let attach = |flag| format!("rm -f offcpu.trace; ({later}) & record CAPTURE {flag} $!; wait");
     let mut scripts = vec![(CONTAINER, "record CAPTURE -a -- ./phases".to_owned())];
     for place in ["", CONTAINER] {
