@@ -86,18 +86,14 @@ pub fn growth(lab: &Lab) {
 
 /// Ten times the requests, the connections with their requests, or the servers in a chain.
 pub fn request_growth(lab: &Lab) {
-    let shapes: [(&str, fn(u32) -> Traffic); 3] = [
-        ("requests", |scale| Traffic { requests: 100_000 * scale, connections: 100, servers: 2 }),
-        ("connections", |scale| Traffic {
-            requests: 50_000 * scale,
-            connections: 10_000 * scale,
-            servers: 2,
-        }),
-        ("chain", |scale| Traffic { requests: 200, connections: 1, servers: 400 * scale }),
-    ];
-    for (shape, traffic) in shapes {
-        generate_requests(&lab.path("small"), traffic(1));
-        generate_requests(&lab.path("large"), traffic(10));
+    let traffic = |requests, connections, servers| Traffic { requests, connections, servers };
+    for (shape, small, large) in [
+        ("requests", traffic(100_000, 100, 2), traffic(1_000_000, 100, 2)),
+        ("connections", traffic(50_000, 10_000, 2), traffic(500_000, 100_000, 2)),
+        ("chain", traffic(200, 1, 400), traffic(200, 1, 4000)),
+    ] {
+        generate_requests(&lab.path("small"), small);
+        generate_requests(&lab.path("large"), large);
         compare_sizes(lab, shape, ["spans", SUMMARY, "report -o -"]);
     }
 }
