@@ -71,6 +71,14 @@ struct Walk {
     own_wait: Option<WaitKind>,
     /// The calls that lie ahead of the walk, for a request in an event loop. The next is the last.
     calls: Vec<MatchedCall>,
+    /// Its thread had other requests in hand too.
+    is_inferred: bool,
+}
+
+#[derive(Clone, Default)]
+struct RequestCalls {
+    calls: Vec<MatchedCall>,
+    is_inferred: bool,
 }
 
 pub fn path(analysis: &Analysis, context: &Context, subject: Subject) -> Result<Path, Error> {
@@ -85,14 +93,16 @@ fn calls_of<'a>(
     analysis: &Analysis,
     context: &Context,
     subjects: impl Iterator<Item = &'a Subject>,
-) -> Result<FxHashMap<(ThreadIx, Interval), Vec<MatchedCall>>, Error> {
+) -> Result<FxHashMap<(ThreadIx, Interval), RequestCalls>, Error> {
     let spans = subjects
         .filter(|subject| !matches!(subject.scope, Scope::Command | Scope::Thread | Scope::Wait));
-    let mut calls = FxHashMap::from_iter(spans.map(|span| ((span.thread, span.time), Vec::new())));
+    let mut calls =
+        FxHashMap::from_iter(spans.map(|span| ((span.thread, span.time), RequestCalls::default())));
     if !calls.is_empty() {
         each_request(analysis.model, context, |request| {
-            if let Some(calls) = calls.get_mut(&(request.thread, request.time)) {
-                calls.clone_from(&request.breakdown.matched_calls);
+            if let Some(own) = calls.get_mut(&(request.thread, request.time)) {
+                own.calls.clone_from(&request.breakdown.matched_calls);
+                own.is_inferred = request.breakdown.is_inferred;
             }
         })?;
     }
@@ -109,8 +119,9 @@ pub fn each_path<Tag: Copy>(
     let recording = |of: &(Subject, Tag)| analysis.catalog.process_of(of.0.thread).recording;
     let calls = calls_of(analysis, context, subjects.iter().map(|(subject, _)| subject))?;
     let start_walk = |&(subject, tag): &(Subject, Tag)| {
-        let calls = calls.get(&(subject.thread, subject.time)).cloned().unwrap_or_default();
-        (Walk { calls, ..Walk::new(subject) }, tag)
+        let RequestCalls { calls, is_inferred } =
+            calls.get(&(subject.thread, subject.time)).cloned().unwrap_or_default();
+        (Walk { calls, is_inferred, ..Walk::new(subject) }, tag)
     };
     subjects.sort_by_key(|of| (recording(of), of.0.time.end));
     for mut due in subjects.chunk_by(|one, other| recording(one) == recording(other)) {
@@ -142,7 +153,8 @@ impl Walk {
     fn new(subject: Subject) -> Self {
         let (steps, sums, own_waits, returns, waiter, hops, own_wait, calls) = Default::default();
         let (path, thread) = (Path { subject, steps, sums, own_waits }, subject.thread);
-        Self { path, now: subject.time.end, thread, returns, waiter, hops, own_wait, calls }
+        let (now, is_inferred) = (subject.time.end, false);
+        Self { path, now, thread, returns, waiter, hops, own_wait, calls, is_inferred }
     }
 
     fn finish(mut self) -> Path {
@@ -240,8 +252,21 @@ impl Walk {
         if is_own {
             self.own_wait = Some(kind);
         }
+        let timelines = &causes.timelines;
+        let is_in_loop = is_own
+            && self.is_inferred
+            && timelines
+                .traits(at)
+                .is_some_and(|of| matches!(of.reason, ReasonIx::POLL | ReasonIx::IDLE));
         match awaited {
             _ if self.hops >= MAX_HOPS => self.step(since, Part::Blocked(kind, None)),
+            // No call of this request was matched with that message, so it may be another's.
+            Awaited::Waker(waker)
+                if is_in_loop
+                    && !timelines.context.is_in_one_process(timelines.wait(at), waker) =>
+            {
+                self.step(since, Part::Blocked(kind, None));
+            }
             Awaited::Waker(waker) if is_own => {
                 let next_call = self.calls.last().map_or(Nanos::ZERO, |call| call.time.end);
                 self.returns.push(Waiter {
